@@ -1,0 +1,18 @@
+//! Kubernetes request classification and fair queuing, free of I/O and clocks.
+//!
+//! [`RequestInfo`] reads a request as kube-apiserver does, a [`Loader`] turns manifests into a [`Policy`], the policy
+//! picks a schema and a flow, and [`deal`] gives the flow its queues.
+
+mod classify;
+mod flow;
+mod names;
+mod policy;
+mod request;
+
+mod user;
+
+pub use classify::Mismatch;
+pub use flow::{deal, flow_hash};
+pub use policy::{LevelConfig, LimitResponse, Loaded, Loader, Object, Policy, Problem, Queuing, Schema, Spec};
+pub use request::{RequestError, RequestInfo};
+pub use user::{User, service_account};

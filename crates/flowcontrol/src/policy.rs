@@ -1,0 +1,110 @@
+//! FlowSchemas and priority levels, from manifests to the compiled form that classifies requests.
+//!
+//! `yaml` builds a tree that remembers lines, and `field` walks it and collects faults. `metadata`, `schema`, `rules`
+//! and `level` decode, default and validate in one pass, and `loader` puts files and built-in objects together.
+
+mod builtin;
+mod field;
+mod level;
+mod loader;
+mod manifest;
+mod metadata;
+mod problem;
+pub(crate) mod rules;
+mod scalar;
+mod schema;
+mod yaml;
+
+use std::collections::BTreeMap;
+
+use crate::classify::{self, Index, Mismatch};
+use crate::{RequestInfo, User};
+use level::LevelSpec;
+use rules::Rule;
+use schema::{Distinguisher, SchemaSpec};
+
+pub use level::{LevelConfig, LimitResponse, Queuing};
+pub use loader::{Loaded, Loader};
+pub use manifest::{Object, Spec};
+pub use problem::Problem;
+
+/// Valid objects by name. The mandatory ones are always among them.
+#[derive(Clone, Debug, Default)]
+struct Specs {
+    schemas: BTreeMap<String, SchemaSpec>,
+    levels: BTreeMap<String, LevelSpec>,
+}
+
+/// A FlowSchema whose level exists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schema {
+    pub name: String,
+    /// An index into [`Policy::levels`].
+    pub level: usize,
+    pub precedence: i32,
+    distinguisher: Option<Distinguisher>,
+    rules: Vec<Rule>,
+}
+
+impl Schema {
+    /// Succeeds if this schema covers the request, whether or not an earlier one does too.
+    pub fn check(&self, user: &User, request: &RequestInfo) -> Result<(), Mismatch> {
+        classify::check(&self.rules, user, request)
+    }
+}
+
+/// A complete, valid policy. It never changes: a reload compiles another.
+#[derive(Debug)]
+pub struct Policy {
+    schemas: Vec<Schema>,
+    levels: Vec<LevelConfig>,
+    index: Index,
+    catch_all: usize,
+}
+
+impl Policy {
+    /// The default objects of Kubernetes 1.34.
+    pub fn builtin() -> Self {
+        Self::compile(builtin::defaults())
+    }
+
+    fn compile(specs: Specs) -> Self {
+        let levels: Vec<_> = specs.levels.into_iter().map(|(name, spec)| spec.into_config(name)).collect();
+        let resolve = |(name, spec): (String, SchemaSpec)| {
+            let level = levels.binary_search_by(|level| level.name.cmp(&spec.level.name)).ok()?;
+            let shards = matches!(levels[level].response, LimitResponse::Queue(queuing) if queuing.queues > 1);
+            let distinguisher = spec.distinguisher_method.filter(|_| shards);
+            Some(Schema { name, level, precedence: spec.matching_precedence, distinguisher, rules: spec.rules })
+        };
+        let mut schemas: Vec<_> = specs.schemas.into_iter().filter_map(resolve).collect();
+        // The sort is stable, so ties stay in order of name.
+        schemas.sort_by_key(|schema| schema.precedence);
+        let catch_all = schemas.iter().position(|schema| schema.name == "catch-all").expect("catch-all is mandatory");
+        let index = Index::new(schemas.iter().map(|schema| schema.rules.as_slice()));
+        Self { schemas, levels, index, catch_all }
+    }
+
+    /// In matching order, without those whose level is missing.
+    pub fn schemas(&self) -> &[Schema] {
+        &self.schemas
+    }
+
+    /// In order of name.
+    pub fn levels(&self) -> &[LevelConfig] {
+        &self.levels
+    }
+
+    /// The index of the first schema that matches, or else of `catch-all`. It does not allocate.
+    pub fn classify(&self, user: &User, request: &RequestInfo) -> usize {
+        self.index.first_match(user, request).unwrap_or(self.catch_all)
+    }
+
+    /// What sets this request's flow apart from the others of its schema. Empty where the level has under two queues.
+    pub fn distinguisher<'a>(&self, schema: usize, user: &'a User, request: &'a RequestInfo) -> &'a str {
+        match self.schemas[schema].distinguisher {
+            Some(Distinguisher::ByUser) => &user.name,
+            Some(Distinguisher::ByNamespace) => request.namespace(),
+            None => "",
+        }
+    }
+}

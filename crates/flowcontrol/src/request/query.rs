@@ -1,0 +1,120 @@
+//! The query parameters that affect classification and cost, read by Go's rules.
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use percent_encoding::percent_decode_str;
+
+use super::selector;
+
+type Parameter<'a> = Option<Cow<'a, str>>;
+
+/// The first well-formed value of each parameter.
+#[derive(Default)]
+pub(super) struct Query<'a> {
+    watch: Parameter<'a>,
+    timeout: Parameter<'a>,
+    timeout_seconds: Parameter<'a>,
+    limit: Parameter<'a>,
+    continue_token: Parameter<'a>,
+    label_selector: Parameter<'a>,
+    field_selector: Parameter<'a>,
+    resource_version: Parameter<'a>,
+    resource_version_match: Parameter<'a>,
+    send_initial_events: Parameter<'a>,
+}
+
+/// What the query says about the work behind a list or watch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ListOptions {
+    pub(super) limit: u64,
+    pub(super) selector_hash: u64,
+    pub(super) from_cache: bool,
+    pub(super) paged: bool,
+    pub(super) initial_events: bool,
+}
+
+impl<'a> Query<'a> {
+    pub(super) fn parse(raw: &'a str) -> Self {
+        let mut query = Self::default();
+        for pair in raw.split('&').filter(|pair| !pair.is_empty() && !pair.contains(';') && escapes_are_valid(pair)) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let parameter = match &*decode(key) {
+                "watch" => &mut query.watch,
+                "timeout" => &mut query.timeout,
+                "timeoutSeconds" => &mut query.timeout_seconds,
+                "limit" => &mut query.limit,
+                "continue" => &mut query.continue_token,
+                "labelSelector" => &mut query.label_selector,
+                "fieldSelector" => &mut query.field_selector,
+                "resourceVersion" => &mut query.resource_version,
+                "resourceVersionMatch" => &mut query.resource_version_match,
+                "sendInitialEvents" => &mut query.send_initial_events,
+                _ => continue,
+            };
+            parameter.get_or_insert_with(|| decode(value));
+        }
+        query
+    }
+
+    pub(super) fn watch(&self) -> bool {
+        flag(&self.watch).unwrap_or(false)
+    }
+
+    pub(super) fn timeout(&self) -> &str {
+        text(&self.timeout)
+    }
+
+    pub(super) fn field_selector(&self) -> &str {
+        text(&self.field_selector)
+    }
+
+    /// The one object that the field selector asks for. The server decodes the options as a whole, so a fault in any
+    /// of them hides the name.
+    pub(super) fn selected_name(&self) -> Option<Cow<'_, str>> {
+        let name = selector::exact_name(self.field_selector())?;
+        let decodes = [&self.limit, &self.timeout_seconds].into_iter().flatten().all(|n| n.parse::<i64>().is_ok())
+            && selector::is_label_selector(text(&self.label_selector));
+        let fits_a_path = !matches!(&*name, "." | "..") && !name.contains(['/', '%']);
+        (decodes && fits_a_path).then_some(name)
+    }
+
+    pub(super) fn list_options(&self) -> ListOptions {
+        let limit = text(&self.limit).parse::<i64>().map_or(0, |limit| limit.max(0) as u64);
+        let version = text(&self.resource_version);
+        let from_cache = match text(&self.resource_version_match) {
+            "" => text(&self.continue_token).is_empty() && (version == "0" || !version.is_empty() && limit == 0),
+            mode => mode == "NotOlderThan",
+        };
+        let selector_hash = match (text(&self.label_selector), self.field_selector()) {
+            ("", "") => 0,
+            selectors => BuildHasherDefault::<DefaultHasher>::new().hash_one(selectors).max(1),
+        };
+        let initial_events = flag(&self.send_initial_events).unwrap_or(matches!(version, "" | "0"));
+        // At version 0 the cache answers with everything, whatever the limit.
+        ListOptions { limit, selector_hash, from_cache, paged: limit > 0 && version != "0", initial_events }
+    }
+}
+
+fn text<'a>(parameter: &'a Parameter) -> &'a str {
+    parameter.as_deref().unwrap_or("")
+}
+
+/// Everything but `0` and `false` is true, even `no` and the empty string.
+fn flag(parameter: &Parameter) -> Option<bool> {
+    parameter.as_deref().map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+}
+
+fn decode(raw: &str) -> Cow<'_, str> {
+    if raw.contains('+') {
+        percent_decode_str(&raw.replace('+', " ")).decode_utf8_lossy().into_owned().into()
+    } else {
+        percent_decode_str(raw).decode_utf8_lossy()
+    }
+}
+
+/// Go refuses a stray `%`, which the decoder here would pass through.
+pub(super) fn escapes_are_valid(raw: &str) -> bool {
+    let is_hex = |digits: &[u8; 2]| digits.iter().all(u8::is_ascii_hexdigit);
+    raw.split('%').skip(1).all(|rest| rest.as_bytes().first_chunk().is_some_and(is_hex))
+}

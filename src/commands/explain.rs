@@ -1,0 +1,190 @@
+//! `sluice explain`: shows how a policy classifies one request, or a file of them.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sluice_flowcontrol::{LevelConfig, LimitResponse, Policy, RequestInfo, User, deal, flow_hash};
+
+use super::check::print_problems;
+use crate::policy_files;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// A policy file or folder; may be repeated
+    #[arg(long, value_name = "PATH")]
+    policy: Vec<PathBuf>,
+
+    /// Keep only the four mandatory built-in objects
+    #[arg(long)]
+    no_default_policy: bool,
+
+    /// The caller, who gets the groups that `kubectl --as` would imply
+    #[arg(long, required_unless_present = "requests")]
+    user: Option<String>,
+
+    /// A group of the caller; may be repeated
+    #[arg(long)]
+    group: Vec<String>,
+
+    /// Classify JSON lines of user, groups (taken as complete), method and url; `-` is standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["user", "group", "method", "url"])]
+    requests: Option<PathBuf>,
+
+    /// The HTTP method, such as GET
+    #[arg(required_unless_present = "requests")]
+    method: Option<String>,
+
+    /// The path and query, such as '/api/v1/pods?watch=true', or a whole URL
+    #[arg(required_unless_present = "requests")]
+    url: Option<String>,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let loaded = policy_files::load(&args.policy, !args.no_default_policy);
+    print_problems(&loaded)?;
+    let Some(policy) = &loaded.policy else { return Ok(ExitCode::FAILURE) };
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    let code = match (args.requests, args.user, args.method, args.url) {
+        (Some(file), ..) => classify_lines(&mut out, policy, &file)?,
+        (None, Some(user), Some(method), Some(url)) => {
+            let user = User::impersonated(user, args.group);
+            let request = parse(&method.to_ascii_uppercase(), &url)?;
+            describe_request(&mut out, &user, &request)?;
+            describe_match(&mut out, policy, &user, &request)?;
+            ExitCode::SUCCESS
+        }
+        _ => unreachable!("clap requires either a file or a whole request"),
+    };
+    out.flush()?;
+    Ok(code)
+}
+
+fn parse(method: &str, url: &str) -> anyhow::Result<RequestInfo> {
+    let target = match url.strip_prefix("https://").or_else(|| url.strip_prefix("http://")) {
+        Some(rest) => &rest[rest.find(['/', '?']).unwrap_or(rest.len())..],
+        None => {
+            ensure!(url.starts_with('/') || url == "*", "the URL {url:?} must start with / or https://");
+            url
+        }
+    };
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    RequestInfo::parse(method, if path.is_empty() { "/" } else { path }, query)
+        .map_err(|error| anyhow!("{error}; the request gets status {} and is not classified", error.status()))
+}
+
+fn row(out: &mut impl Write, label: &str, value: &str) -> io::Result<()> {
+    // A decoded path can hold control characters.
+    writeln!(out, "{:<16}{}", format!("{label}:"), value.replace(char::is_control, "\u{fffd}"))
+}
+
+fn or<'a>(value: &'a str, if_empty: &'a str) -> &'a str {
+    if value.is_empty() { if_empty } else { value }
+}
+
+fn describe_request(out: &mut impl Write, user: &User, request: &RequestInfo) -> io::Result<()> {
+    row(out, "User", &user.name)?;
+    row(out, "Groups", &user.groups.join(", "))?;
+    row(out, "Verb", or(request.verb(), "(none for this method)"))?;
+    if !request.is_resource_request() {
+        return row(out, "Path", &format!("{} (not a resource request)", request.path()));
+    }
+    row(out, "API group", or(request.api_group(), "(core)"))?;
+    row(out, "Resource", format!("{}/{}", request.resource(), request.subresource()).trim_end_matches('/'))?;
+    row(out, "Namespace", or(request.namespace(), "(cluster scope)"))?;
+    row(out, "Name", or(request.name(), "(none)"))
+}
+
+fn describe_match(out: &mut impl Write, policy: &Policy, user: &User, request: &RequestInfo) -> io::Result<()> {
+    writeln!(out)?;
+    if request.bypasses_flow_control() {
+        return writeln!(out, "This request is long-running and bypasses flow control: no schema, queue or seat.");
+    }
+    let index = policy.classify(user, request);
+    let schema = &policy.schemas()[index];
+    let level = &policy.levels()[schema.level];
+    row(out, "Flow schema", &format!("{} (precedence {})", schema.name, schema.precedence))?;
+    row(out, "Priority level", &format!("{} ({})", level.name, describe_level(level)))?;
+    if let LimitResponse::Queue(queuing) = level.response {
+        let flow = policy.distinguisher(index, user, request);
+        let hand: Vec<_> = deal(flow_hash(&schema.name, flow), queuing.queues, queuing.hand_size).collect();
+        row(out, "Flow", or(flow, "(no distinguisher)"))?;
+        row(out, "Queues", &format!("{hand:?} of {}", queuing.queues))?;
+    }
+
+    let earlier = &policy.schemas()[..index];
+    if !earlier.is_empty() {
+        writeln!(out, "\nEarlier schemas, and why they do not match:")?;
+    }
+    let width = earlier.iter().map(|schema| schema.name.len()).max().unwrap_or(0);
+    for schema in earlier {
+        if let Err(reason) = schema.check(user, request) {
+            writeln!(out, "{:>7}  {:<width$}  {reason}", schema.precedence, schema.name)?;
+        }
+    }
+    Ok(())
+}
+
+fn describe_level(level: &LevelConfig) -> String {
+    match level.response {
+        LimitResponse::Exempt => "never waits".into(),
+        LimitResponse::Reject => format!("{} shares, refuses when full", level.shares),
+        LimitResponse::Queue(_) => format!("{} shares, queues when full", level.shares),
+    }
+}
+
+#[derive(Deserialize)]
+struct Line {
+    user: String,
+    groups: Option<Vec<String>>,
+    method: String,
+    url: String,
+}
+
+/// Answers a bad line with an `error` object and goes on, so that input and output stay in step.
+fn classify_lines(out: &mut impl Write, policy: &Policy, file: &Path) -> anyhow::Result<ExitCode> {
+    let unreadable = || format!("--requests: cannot read {}", file.display());
+    let input: Box<dyn BufRead> = if file == "-" {
+        Box::new(io::stdin().lock())
+    } else {
+        Box::new(BufReader::new(File::open(file).with_context(unreadable)?))
+    };
+    let mut code = ExitCode::SUCCESS;
+    for (index, line) in input.lines().enumerate() {
+        let line = line.with_context(unreadable)?;
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if line.is_empty() {
+            continue;
+        }
+        let answer = classify_line(policy, line).unwrap_or_else(|error| {
+            eprintln!("error: {}:{}: {error}", file.display(), index + 1);
+            code = ExitCode::FAILURE;
+            json!({"error": error.to_string()})
+        });
+        writeln!(out, "{answer}")?;
+    }
+    Ok(code)
+}
+
+fn classify_line(policy: &Policy, line: &str) -> anyhow::Result<Value> {
+    let line: Line = serde_json::from_str(line)?;
+    let user = User { name: line.user, groups: line.groups.unwrap_or_default(), ..User::default() };
+    let request = parse(&line.method, &line.url)?;
+    let schema = (!request.bypasses_flow_control()).then(|| &policy.schemas()[policy.classify(&user, &request)]);
+    Ok(json!({
+        "verb": request.verb(),
+        "apiGroup": request.api_group(),
+        "resource": request.resource(),
+        "subresource": request.subresource(),
+        "namespace": request.namespace(),
+        "name": request.name(),
+        "isResourceRequest": request.is_resource_request(),
+        "flowSchema": schema.map(|schema| &schema.name),
+        "priorityLevel": schema.map(|schema| &policy.levels()[schema.level].name),
+    }))
+}
