@@ -1,0 +1,40 @@
+//! Real and stand-in servers for Sluice's tests, demo and benchmarks.
+//!
+//! - [`Cluster`] is a real etcd and kube-apiserver, and [`Kubectl`] the real client.
+//! - [`Upstream`] stands in for the API server where a test must see or script what crosses the wire.
+//! - [`Gateway`] is a running `sluice serve`.
+//! - [`Client`] sends exactly what it is told to, and [`load`] sends a lot of it.
+//!
+//! Everything listens on and dials 127.0.0.1, every wait ends by [`DEADLINE`], and no child outlives this process.
+
+mod body;
+mod client;
+mod cluster;
+mod endpoint;
+mod gateway;
+mod kubectl;
+mod kubelet;
+pub mod load;
+mod metrics;
+mod pki;
+mod process;
+mod reply;
+mod tools;
+pub mod upstream;
+mod user;
+mod wait;
+
+pub use body::BodySender;
+pub use client::{Client, Pending, Protocol, Request};
+pub use cluster::{Cluster, Grant};
+pub use endpoint::{Credential, Endpoint, Port};
+pub use gateway::{Gateway, Launch};
+pub use kubectl::Kubectl;
+pub use metrics::Metrics;
+pub use pki::{Authority, Certificate, Pki};
+pub use process::{Exit, Process};
+pub use reply::{Head, Reply, Streaming, header_lines};
+pub use tools::Tools;
+pub use upstream::Upstream;
+pub use user::User;
+pub use wait::{DEADLINE, eventually, in_time};

@@ -1,0 +1,58 @@
+//! Runs Sluice in front of a real kube-apiserver, for `make demo` and `make up`.
+
+mod demo;
+mod stage;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::stage::Stage;
+
+/// Runs Sluice in front of a real etcd and kube-apiserver on this machine.
+#[derive(Parser)]
+struct Cli {
+    /// The gateway's binary [default: `sluice`, beside this one]
+    #[arg(long, global = true, value_name = "PATH")]
+    sluice: Option<PathBuf>,
+    /// More flags for `sluice serve`, after `--`
+    #[arg(last = true, global = true, value_name = "FLAG")]
+    serve_flags: Vec<String>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs a noisy and a quiet tenant, directly and through Sluice, and prints what each got
+    Demo,
+    /// Keeps the servers running until interrupted, and prints a kubectl line to try
+    Up,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let cli = Cli::parse();
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Dropping the run stops the servers and removes their files.
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        outcome = run(cli) => outcome,
+    }
+}
+
+async fn run(cli: Cli) -> Result<()> {
+    let sluice = match cli.sluice {
+        Some(path) => path,
+        None => std::env::current_exe()?.with_file_name("sluice"),
+    };
+    let stage = Stage::set(&sluice, &cli.serve_flags).await?;
+    match cli.command {
+        Command::Demo => demo::run(&stage).await,
+        Command::Up => stage.stay_up().await,
+    }
+}

@@ -1,0 +1,139 @@
+//! Certificate authorities and certificates, made afresh for each run, and the TLS settings that use them.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
+};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use time::{Duration, OffsetDateTime};
+
+use crate::user::User;
+
+/// The name in the front-proxy certificate, as under kubeadm.
+pub(crate) const FRONT_PROXY_NAME: &str = "front-proxy-client";
+/// The subject attribute from which Kubernetes reads a UID.
+const UID_OID: [u64; 8] = [1, 3, 6, 1, 4, 1, 57683, 2];
+const ORGANIZATION_OID: [u64; 4] = [2, 5, 4, 10];
+
+/// A certificate and its key, in PEM.
+#[derive(Clone)]
+pub struct Certificate {
+    pub pem: String,
+    pub key_pem: String,
+}
+
+impl Certificate {
+    fn parts(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+        let chain = CertificateDer::pem_slice_iter(self.pem.as_bytes()).collect::<Result<_, _>>()?;
+        Ok((chain, PrivateKeyDer::from_pem_slice(self.key_pem.as_bytes())?))
+    }
+}
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new(name: &str) -> Result<Self> {
+        let mut params = params(name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A serving certificate for `localhost` and 127.0.0.1.
+    pub fn serving(&self) -> Result<Certificate> {
+        let mut params = params("localhost");
+        params.subject_alt_names = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?.subject_alt_names;
+        self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
+    }
+
+    /// A client certificate with the user's name, UID and at most two groups.
+    pub fn client(&self, user: &User) -> Result<Certificate> {
+        let mut params = params(&user.name);
+        // rcgen keeps one value for each attribute type, and has two ways to spell this one.
+        let spellings = [DnType::OrganizationName, DnType::CustomDnType(ORGANIZATION_OID.to_vec())];
+        ensure!(user.groups.len() <= spellings.len(), "a test certificate holds at most two groups");
+        for (attribute, group) in spellings.into_iter().zip(&user.groups) {
+            params.distinguished_name.push(attribute, group.as_str());
+        }
+        if !user.uid.is_empty() {
+            params.distinguished_name.push(DnType::CustomDnType(UID_OID.to_vec()), user.uid.as_str());
+        }
+        self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    fn sign(&self, mut params: CertificateParams, usage: ExtendedKeyUsagePurpose) -> Result<Certificate> {
+        params.extended_key_usages = vec![usage];
+        let key = KeyPair::generate()?;
+        Ok(Certificate { pem: params.signed_by(&key, &self.0)?.pem(), key_pem: key.serialize_pem() })
+    }
+}
+
+/// The authorities of one cluster.
+pub struct Pki {
+    /// Signs serving certificates and users' certificates.
+    pub ca: Authority,
+    pub front_proxy_ca: Authority,
+}
+
+impl Pki {
+    pub fn new() -> Result<Self> {
+        Ok(Self { ca: Authority::new("testbed-ca")?, front_proxy_ca: Authority::new("testbed-front-proxy-ca")? })
+    }
+
+    /// A certificate under which the server believes `X-Remote-*`.
+    pub fn front_proxy_client(&self) -> Result<Certificate> {
+        self.front_proxy_ca.client(&User::named(FRONT_PROXY_NAME))
+    }
+
+    /// Serves as `localhost`, and asks for a certificate from either authority without insisting on one.
+    pub(crate) fn server_config(&self) -> Result<ServerConfig> {
+        let roots = roots(&(self.ca.pem() + &self.front_proxy_ca.pem()))?;
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots, provider()).allow_unauthenticated().build()?;
+        let (chain, key) = self.ca.serving()?.parts()?;
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        Ok(builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?)
+    }
+}
+
+pub(crate) fn client_config(ca_pem: &str, certificate: Option<&Certificate>) -> Result<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots(ca_pem)?);
+    Ok(match certificate.map(Certificate::parts).transpose()? {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
+        None => builder.with_no_client_auth(),
+    })
+}
+
+fn params(common_name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::now_utc() - Duration::hours(1);
+    params.not_after = OffsetDateTime::now_utc() + Duration::days(90);
+    params
+}
+
+fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+        roots.add(certificate?)?;
+    }
+    Ok(Arc::new(roots))
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}

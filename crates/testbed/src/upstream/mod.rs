@@ -1,0 +1,174 @@
+//! A stand-in API server that shows what reached it and answers as a test says.
+//!
+//! Left alone it authenticates as kube-apiserver does, answers the gateway's own calls, and gives `{}` to the rest.
+
+mod api;
+mod call;
+mod identity;
+mod server;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+pub use self::api::{SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS};
+pub use self::call::{Call, Seen};
+use crate::client::Protocol;
+use crate::endpoint::{Credential, Endpoint, loopback};
+use crate::pki::Pki;
+use crate::user::User;
+use crate::wait::in_time;
+
+/// How many requests are remembered.
+const HISTORY: usize = 10_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The best protocol on offer. HTTP/1.1 always is.
+    pub protocol: Protocol,
+    /// HTTP/2 streams on one connection.
+    pub max_streams: u32,
+    /// Whether `X-Remote-*` counts under the front-proxy certificate.
+    pub trusts_front_proxy: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { protocol: Protocol::Http2, max_streams: 250, trusts_front_proxy: true }
+    }
+}
+
+type Handler = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+type Authorizer = Box<dyn Fn(&Value) -> bool + Send>;
+
+struct State {
+    options: Options,
+    pki: Pki,
+    tokens: Mutex<HashMap<String, User>>,
+    authorizer: Mutex<Authorizer>,
+    routes: Mutex<Vec<(String, Handler)>>,
+    history: Mutex<VecDeque<Seen>>,
+    open_connections: Mutex<HashSet<u64>>,
+    go_away: watch::Sender<()>,
+}
+
+/// Dropping it closes every connection.
+pub struct Upstream {
+    pub endpoint: Endpoint,
+    state: Arc<State>,
+    _server: JoinSet<()>,
+}
+
+impl Upstream {
+    pub async fn start() -> Result<Self> {
+        Self::start_with(Options::default()).await
+    }
+
+    pub async fn start_with(options: Options) -> Result<Self> {
+        let listener = TcpListener::bind(loopback(0)).await?;
+        let state = Arc::new(State {
+            options,
+            pki: Pki::new()?,
+            tokens: Mutex::default(),
+            authorizer: Mutex::new(Box::new(|_| false)),
+            routes: Mutex::default(),
+            history: Mutex::default(),
+            open_connections: Mutex::default(),
+            go_away: watch::Sender::new(()),
+        });
+        let endpoint = Endpoint { port: listener.local_addr()?.port(), ca_pem: state.pki.ca.pem() };
+        let mut server = JoinSet::new();
+        server.spawn(server::run(listener, server::acceptor(&state)?, state.clone()));
+        Ok(Self { endpoint, state, _server: server })
+    }
+
+    pub fn pki(&self) -> &Pki {
+        &self.state.pki
+    }
+
+    /// Makes a token that stands for `user`.
+    pub fn token(&self, user: &User) -> Credential {
+        let token = format!("token-of-{}", user.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
+        self.state.tokens.lock().insert(token.clone(), user.clone());
+        Credential::Token(token)
+    }
+
+    /// Makes a client certificate that stands for `user`.
+    pub fn certificate(&self, user: &User) -> Result<Credential> {
+        Ok(Credential::Certificate(self.pki().ca.client(user)?))
+    }
+
+    /// Stops accepting the tokens of the user with this name.
+    pub fn revoke(&self, name: &str) {
+        self.state.tokens.lock().retain(|_, user| user.name != name);
+    }
+
+    /// Decides SubjectAccessReviews by their `spec`. Until this is called all are denied.
+    pub fn authorize(&self, allows: impl Fn(&Value) -> bool + Send + 'static) {
+        *self.state.authorizer.lock() = Box::new(allows);
+    }
+
+    /// Has `handler` answer the requests whose target starts with `prefix`. The latest route that matches wins.
+    pub fn route<F>(&self, prefix: &str, handler: impl Fn(Call) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.state.routes.lock().push((prefix.to_owned(), Arc::new(move |call| Box::pin(handler(call)))));
+    }
+
+    /// Hands the test the requests whose target starts with `prefix`, until it drops the result.
+    pub fn intercept(&self, prefix: &str) -> Calls {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.route(prefix, move |call| {
+            let unwanted = sender.send(call).err();
+            async move {
+                match unwanted {
+                    Some(mpsc::error::SendError(call)) => call.answer_as_usual().await,
+                    None => Ok(()),
+                }
+            }
+        });
+        Calls(receiver)
+    }
+
+    /// The requests so far whose target starts with `prefix`, oldest first.
+    pub fn seen(&self, prefix: &str) -> Vec<Seen> {
+        self.state.history.lock().iter().filter(|seen| seen.target.starts_with(prefix)).cloned().collect()
+    }
+
+    /// The latest request whose target starts with `prefix`.
+    pub fn last(&self, prefix: &str) -> Result<Seen> {
+        self.seen(prefix).pop().with_context(|| format!("no request for {prefix} reached the upstream"))
+    }
+
+    /// Whether the connection that [`Seen::connection`] names is still open.
+    pub fn is_open(&self, connection: u64) -> bool {
+        self.state.open_connections.lock().contains(&connection)
+    }
+
+    /// Sends GOAWAY on every HTTP/2 connection. Running streams go on, and new connections are accepted.
+    pub fn go_away(&self) {
+        self.state.go_away.send_replace(());
+    }
+}
+
+/// Intercepted requests, in order of arrival.
+pub struct Calls(mpsc::UnboundedReceiver<Call>);
+
+impl Calls {
+    pub async fn next(&mut self) -> Result<Call> {
+        in_time("a request to reach the upstream", self.0.recv()).await?.context("the upstream has stopped")
+    }
+
+    /// The next request, if one has already arrived.
+    pub fn arrived(&mut self) -> Option<Call> {
+        self.0.try_recv().ok()
+    }
+}
