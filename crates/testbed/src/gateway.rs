@@ -90,9 +90,14 @@ impl Launch {
         self
     }
 
+    /// Starts the bare process. Its home folder lasts as long as `self`.
+    pub fn spawn(&mut self) -> Result<Process> {
+        Process::spawn(&mut self.command)
+    }
+
     /// Waits until the gateway listens, and fails with its log if it exits first.
     pub async fn start(mut self) -> Result<Gateway> {
-        let mut process = Process::spawn(&mut self.command)?;
+        let mut process = self.spawn()?;
         let listening = eventually("the gateway to listen", async || {
             if let Err(exited) = process.ensure_running() {
                 return Ok(Err(exited));
@@ -114,7 +119,7 @@ impl Launch {
 
     /// Waits for a gateway that is expected not to start.
     pub async fn exit(mut self) -> Result<Exit> {
-        Process::spawn(&mut self.command)?.exit().await
+        self.spawn()?.exit().await
     }
 }
 

@@ -1,0 +1,26 @@
+//! Black-box tests: each starts the `sluice` binary and speaks TLS to it.
+//!
+//! They are one program so that they link once and share one real cluster.
+
+mod support;
+mod wire;
+
+mod admin;
+mod certs;
+mod classification;
+mod configuration;
+mod identity;
+mod impersonation;
+mod kubectl;
+mod passthrough;
+mod policy_commands;
+mod pool;
+mod refusals;
+mod reload;
+mod seats;
+mod startup;
+mod streaming;
+mod timeouts;
+mod tokens;
+mod upgrades;
+mod whoami;
