@@ -43,7 +43,8 @@ impl Run {
 }
 
 fn sluice(folder: impl AsRef<Path>, args: &str) -> Run {
-    let output = Command::new(env!("CARGO_BIN_EXE_sluice")).current_dir(folder).args(args.split(' ')).output().unwrap();
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_sluice")).current_dir(&folder).args(args.split(' ')).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
@@ -153,7 +154,8 @@ fn explain_answers_a_file_of_requests_as_the_server_did() {
 fn a_bad_request_line_keeps_the_answers_in_step() {
     let line = |url| json!({"user": "alice", "groups": [], "method": "GET", "url": url});
     let lines = format!("not json\n{}\n\n{}\n", line("/api/v1/watch"), line("/version"));
-    let run = sluice(folder(&[("requests", lines.as_bytes())]), "explain --requests requests");
+    let dir = folder(&[("requests", lines.as_bytes())]);
+    let run = sluice(&dir, "explain --requests requests");
     let answers: Vec<Value> = run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!((run.code, answers.len()), (1, 3));
     assert!(answers[1]["error"].as_str().unwrap().contains("status 500"));

@@ -1,8 +1,11 @@
 //! Finds the first rule that covers a request without trying them all.
 //!
 //! Rules are numbered in matching order. Each subject, namespace, resource and so on has a sorted list of the rules
-//! that mention it, and a look-up intersects the request's lists by skipping ahead in each, as a search engine does.
-//! Keeping the dimensions apart keeps the index linear in the size of the policy.
+//! that name it, and a look-up intersects the request's lists by skipping ahead in each, as a search engine does.
+//! A subject's rules are split by where they have wildcards, so that every list in an intersection rules something out.
+//! Keeping the attributes apart keeps the index linear in the size of the policy.
+
+use std::array;
 
 // Only the policy chooses the keys, so the maps need no defence against collisions.
 use foldhash::HashMap;
@@ -12,124 +15,59 @@ use crate::policy::rules::{Rule, Subject};
 use crate::user::SERVICE_ACCOUNT_PREFIX;
 use crate::{RequestInfo, User};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Index {
     /// Each rule, with the position of the list that it came from.
     rules: Vec<(usize, Rule)>,
-    users: Dimension,
-    groups: Dimension,
-    /// Subjects that cover every service account of a namespace.
-    account_namespaces: Dimension,
-    namespaces: Dimension,
-    resources: Dimension,
-    api_groups: Dimension,
-    /// Non-resource URLs, by their first segment.
-    urls: Dimension,
+    /// By namespace, resource, API group and verb.
+    resources: Table<4>,
+    /// By the first segment of the path, and verb.
+    urls: Table<2>,
 }
 
 impl Index {
     pub(crate) fn new<'a>(rule_lists: impl IntoIterator<Item = &'a [Rule]>) -> Self {
-        let mut index = Self::default();
+        let mut index = Self { rules: Vec::new(), resources: Table::new(), urls: Table::new() };
         for (position, rules) in rule_lists.into_iter().enumerate() {
             for rule in rules {
-                index.add(index.rules.len(), rule);
+                index.resources.add(index.rules.len(), &rule.subjects, resource_keys(rule));
+                index.urls.add(index.rules.len(), &rule.subjects, url_keys(rule));
                 index.rules.push((position, rule.clone()));
             }
         }
         index
     }
 
-    fn add(&mut self, id: usize, rule: &Rule) {
-        for subject in &rule.subjects {
-            match subject {
-                Subject::User { user } => self.users.add(&user.name, id),
-                Subject::Group { group } if group.name == "*" => self.users.add("*", id),
-                Subject::Group { group } => self.groups.add(&group.name, id),
-                Subject::ServiceAccount { service_account: account } => match account.name.as_str() {
-                    "*" => self.account_namespaces.add(&account.namespace, id),
-                    name => self.users.add(&format!("{SERVICE_ACCOUNT_PREFIX}{}:{name}", account.namespace), id),
-                },
-            }
-        }
-        for target in &rule.resource_rules {
-            if target.cluster_scope {
-                self.namespaces.add("", id);
-            }
-            target.namespaces.iter().for_each(|namespace| self.namespaces.add(namespace, id));
-            target.resources.iter().for_each(|resource| self.resources.add(first_segment(resource), id));
-            target.api_groups.iter().for_each(|group| self.api_groups.add(group, id));
-        }
-        for url in rule.non_resource_rules.iter().flat_map(|target| &target.urls) {
-            self.urls.add(if url == "/" { "*" } else { url_key(url) }, id);
-        }
-    }
-
     /// The position of the first list that has a rule for this request.
     pub(crate) fn first_match(&self, user: &User, request: &RequestInfo) -> Option<usize> {
-        let targets: &[Candidates] = if request.is_resource_request() {
-            &[
-                self.namespaces.candidates(request.namespace()),
-                self.resources.candidates(request.resource()),
-                self.api_groups.candidates(request.api_group()),
-            ]
+        let covers = |id: usize| check_target(&self.rules[id].1, request).is_ok();
+        let id = if request.is_resource_request() {
+            let keys = [request.namespace(), request.resource(), request.api_group(), request.verb()];
+            self.resources.first(user, keys, covers)
         } else {
-            &[self.urls.candidates(url_key(request.path()))]
+            self.urls.first(user, [url_key(request.path()), request.verb()], covers)
         };
-        let by_subject = (self.users.candidates(&user.name).into_iter())
-            .chain(account_parts(user).map(|(namespace, _)| self.account_namespaces.exact(namespace)))
-            .chain(user.groups.iter().map(|group| self.groups.exact(group)));
-
-        let mut best = self.rules.len();
-        for mut ids in by_subject {
-            while let Some(&id) = ids.first().filter(|&&id| id < best) {
-                let possible = targets.iter().fold(id, |id, candidates| first_from(candidates, id));
-                if possible > id {
-                    ids = skip_to(ids, possible);
-                } else if check_target(&self.rules[id].1, request).is_ok() {
-                    best = id;
-                } else {
-                    ids = &ids[1..];
-                }
-            }
-        }
-        self.rules.get(best).map(|&(position, _)| position)
+        id.map(|id| self.rules[id].0)
     }
 }
 
-/// The rules that mention each value of one attribute, in ascending order.
-#[derive(Debug, Default)]
-struct Dimension {
-    by_value: HashMap<Box<str>, Vec<usize>>,
-    wildcard: Vec<usize>,
+fn resource_keys(rule: &Rule) -> [Vec<&str>; 4] {
+    let [mut namespaces, mut resources, mut api_groups, mut verbs] = [const { Vec::new() }; 4];
+    for target in &rule.resource_rules {
+        namespaces.extend(target.namespaces.iter().map(String::as_str).chain(target.cluster_scope.then_some("")));
+        resources.extend(target.resources.iter().map(|resource| first_segment(resource)));
+        api_groups.extend(target.api_groups.iter().map(String::as_str));
+        verbs.extend(target.verbs.iter().map(String::as_str));
+    }
+    [namespaces, resources, api_groups, verbs]
 }
 
-/// The rules that name a value, and those that take any.
-type Candidates<'a> = [&'a [usize]; 2];
-
-impl Dimension {
-    fn add(&mut self, value: &str, id: usize) {
-        let ids = if value == "*" { &mut self.wildcard } else { self.by_value.entry(value.into()).or_default() };
-        if ids.last() != Some(&id) {
-            ids.push(id);
-        }
-    }
-
-    fn exact(&self, value: &str) -> &[usize] {
-        self.by_value.get(value).map_or(&[], Vec::as_slice)
-    }
-
-    fn candidates(&self, value: &str) -> Candidates<'_> {
-        [self.exact(value), &self.wildcard]
-    }
-}
-
-/// The lowest candidate that is at least `id`, or `usize::MAX`.
-fn first_from(candidates: &Candidates, id: usize) -> usize {
-    candidates.iter().filter_map(|ids| skip_to(ids, id).first().copied()).min().unwrap_or(usize::MAX)
-}
-
-fn skip_to(ids: &[usize], id: usize) -> &[usize] {
-    &ids[ids.partition_point(|&earlier| earlier < id)..]
+fn url_keys(rule: &Rule) -> [Vec<&str>; 2] {
+    let targets = || rule.non_resource_rules.iter();
+    [
+        targets().flat_map(|target| &target.urls).map(|url| if url == "/" { "*" } else { url_key(url) }).collect(),
+        targets().flat_map(|target| &target.verbs).map(String::as_str).collect(),
+    ]
 }
 
 fn first_segment(text: &str) -> &str {
@@ -138,4 +76,94 @@ fn first_segment(text: &str) -> &str {
 
 fn url_key(url: &str) -> &str {
     first_segment(url.strip_prefix('/').unwrap_or(url))
+}
+
+/// The rules for one kind of request, by subject and by `N` attributes.
+#[derive(Debug)]
+struct Table<const N: usize> {
+    anyone: Vec<Family<N>>,
+    users: HashMap<String, Vec<Family<N>>>,
+    groups: HashMap<String, Vec<Family<N>>>,
+    /// Subjects that cover every service account of a namespace.
+    account_namespaces: HashMap<String, Vec<Family<N>>>,
+    /// For each attribute, the rules that name a value and have no wildcard there.
+    attributes: [HashMap<String, Vec<usize>>; N],
+}
+
+/// The rules of one subject that restrict the same attributes.
+#[derive(Debug)]
+struct Family<const N: usize> {
+    restricts: [bool; N],
+    ids: Vec<usize>,
+}
+
+impl<const N: usize> Table<N> {
+    fn new() -> Self {
+        let [users, groups, account_namespaces] = Default::default();
+        let attributes = array::from_fn(|_| HashMap::default());
+        Self { anyone: Vec::new(), users, groups, account_namespaces, attributes }
+    }
+
+    /// Files a rule, which must come after all that are filed already.
+    fn add(&mut self, id: usize, subjects: &[Subject], keys: [Vec<&str>; N]) {
+        let restricts = keys.each_ref().map(|keys| !keys.contains(&"*"));
+        for i in (0..N).filter(|&i| restricts[i]) {
+            keys[i].iter().for_each(|&key| push_once(self.attributes[i].entry(key.into()).or_default(), id));
+        }
+        for subject in subjects {
+            let families = self.families(subject);
+            match families.iter_mut().find(|family| family.restricts == restricts) {
+                Some(family) => push_once(&mut family.ids, id),
+                None => families.push(Family { restricts, ids: vec![id] }),
+            }
+        }
+    }
+
+    fn families(&mut self, subject: &Subject) -> &mut Vec<Family<N>> {
+        let (map, key) = match subject {
+            Subject::User { user: named } | Subject::Group { group: named } if named.name == "*" => {
+                return &mut self.anyone;
+            }
+            Subject::User { user } => (&mut self.users, user.name.clone()),
+            Subject::Group { group } => (&mut self.groups, group.name.clone()),
+            Subject::ServiceAccount { service_account: account } => match account.name.as_str() {
+                "*" => (&mut self.account_namespaces, account.namespace.clone()),
+                name => (&mut self.users, format!("{SERVICE_ACCOUNT_PREFIX}{}:{name}", account.namespace)),
+            },
+        };
+        map.entry(key).or_default()
+    }
+
+    /// The first rule for this user that `covers` confirms, among those that `keys` leave possible.
+    fn first(&self, user: &User, keys: [&str; N], covers: impl Fn(usize) -> bool) -> Option<usize> {
+        let named: [&[usize]; N] = array::from_fn(|i| self.attributes[i].get(keys[i]).map_or(&[][..], Vec::as_slice));
+        let account = account_parts(user).and_then(|(namespace, _)| self.account_namespaces.get(namespace));
+        let groups = user.groups.iter().map(|group| self.groups.get(group));
+        let subjects = [Some(&self.anyone), self.users.get(&user.name), account].into_iter().chain(groups).flatten();
+
+        let mut best = None;
+        for family in subjects.flatten() {
+            let mut ids = family.ids.as_slice();
+            while let Some(&id) = ids.first().filter(|&&id| best.is_none_or(|best| id < best)) {
+                let mut restricted = (0..N).filter(|&i| family.restricts[i]);
+                match restricted.try_fold(id, |id, i| skip_to(named[i], id).first().copied()) {
+                    None => break,
+                    Some(later) if later > id => ids = skip_to(ids, later),
+                    Some(_) if covers(id) => best = Some(id),
+                    Some(_) => ids = &ids[1..],
+                }
+            }
+        }
+        best
+    }
+}
+
+fn push_once(ids: &mut Vec<usize>, id: usize) {
+    if ids.last() != Some(&id) {
+        ids.push(id);
+    }
+}
+
+fn skip_to(ids: &[usize], id: usize) -> &[usize] {
+    &ids[ids.partition_point(|&earlier| earlier < id)..]
 }

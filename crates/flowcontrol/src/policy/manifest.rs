@@ -81,11 +81,11 @@ impl Manifests {
         }
 
         let is_ours = api_version.starts_with(GROUP) || [SCHEMA, LEVEL].iter().any(|k| k.eq_ignore_ascii_case(kind));
-        if !matches!(node.value, Value::Map(_)) {
+        if matches!(node.value, Value::List(_)) {
             root.error("expected a Kubernetes object, with apiVersion and kind; to give several, use `---` or a List");
-        } else if let Some(item_kind) =
-            kind.strip_suffix("List").filter(|item| item.is_empty() || is_ours || root.has("items"))
-        {
+        } else if kind == "List" || is_ours && kind.ends_with("List") || !is_ours && root.has("items") {
+            // As for kubectl, having items makes a list, so that a slip in its kind cannot hide them.
+            let item_kind = kind.strip_suffix("List").unwrap_or("");
             let [.., items] = root.object(["apiVersion", "kind", "metadata", "items"]);
             items.list();
             if let Some(Node { value: Value::List(items), .. }) = node.value.get("items") {

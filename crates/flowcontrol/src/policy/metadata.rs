@@ -10,26 +10,30 @@ const NAME_PREFIX: Format = Format(is_name_prefix, "the start of a valid name");
 
 /// Validates the metadata and gives the object's name. `serial` completes a `generateName`.
 pub(super) fn read(field: &Field, serial: usize) -> String {
-    // The server sets or drops everything after `uid`, so kubectl's output needs no cleaning up.
-    let [name, prefix, labels, annotations, finalizers, owners, namespace, version, uid, ..] = field.object([
-        "name",
-        "generateName",
-        "labels",
-        "annotations",
-        "finalizers",
-        "ownerReferences",
-        "namespace",
-        "resourceVersion",
-        "uid",
-        "selfLink",
-        "generation",
-        "creationTimestamp",
-        "deletionTimestamp",
-        "deletionGracePeriodSeconds",
-        "managedFields",
-    ]);
-    for ignored in [namespace, version, uid] {
-        ignored.text();
+    // The server sets or drops everything from `generation` on, so kubectl's output needs no cleaning up.
+    let [name, prefix, labels, annotations, finalizers, owners, generation, grace, managers, texts @ ..] = field
+        .object([
+            "name",
+            "generateName",
+            "labels",
+            "annotations",
+            "finalizers",
+            "ownerReferences",
+            "generation",
+            "deletionGracePeriodSeconds",
+            "managedFields",
+            "namespace",
+            "resourceVersion",
+            "uid",
+            "selfLink",
+            "creationTimestamp",
+            "deletionTimestamp",
+        ]);
+    generation.integer();
+    grace.integer();
+    managers.list();
+    for field in texts {
+        field.text();
     }
     check_labels(&labels);
     check_annotations(&annotations);
@@ -39,14 +43,22 @@ pub(super) fn read(field: &Field, serial: usize) -> String {
     if !prefix.text().is_empty() {
         let prefix = prefix.formatted(NAME_PREFIX);
         if name.text().is_empty() {
-            return format!("{prefix:.58}{serial:05}");
+            let generated = format!("{prefix:.58}{serial:05}");
+            if !is_dns_subdomain(&generated) {
+                name.error("would not be valid when made from generateName");
+            }
+            return generated;
         }
     }
     name.formatted(OBJECT_NAME).into()
 }
 
 fn is_name_prefix(prefix: &str) -> bool {
-    is_dns_subdomain(&prefix.strip_suffix('-').map_or(prefix.into(), |stem| format!("{stem}-0")))
+    // The server overlooks a final dash, and the character before it too.
+    match prefix.strip_suffix('-').and_then(|stem| stem.strip_suffix(|_| true)) {
+        Some(stem) => is_dns_subdomain(&format!("{stem}a")),
+        None => is_dns_subdomain(prefix),
+    }
 }
 
 fn bad_key(key: &str) -> String {
@@ -96,10 +108,16 @@ fn check_finalizers(finalizers: &Field) {
 fn check_owners(owners: &Field) {
     let mut controllers = 0;
     for owner in owners.list() {
-        let [required @ .., controller, blocks_deletion] =
+        let [api_version, kind, name, uid, controller, blocks_deletion] =
             owner.object(["apiVersion", "kind", "name", "uid", "controller", "blockOwnerDeletion"]);
-        for field in required {
+        for field in [&api_version, &kind, &name, &uid] {
             field.required_text();
+        }
+        if api_version.text().ends_with('/') || api_version.text().matches('/').count() > 1 {
+            api_version.error("must be VERSION or GROUP/VERSION");
+        }
+        if (api_version.text(), kind.text()) == ("v1", "Event") {
+            owners.error_at(&kind, "an Event cannot be an owner");
         }
         blocks_deletion.boolean();
         controllers += usize::from(controller.boolean());

@@ -102,7 +102,9 @@ fn text<'a>(parameter: &'a Parameter) -> &'a str {
 
 /// Everything but `0` and `false` is true, even `no` and the empty string.
 fn flag(parameter: &Parameter) -> Option<bool> {
-    parameter.as_deref().map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    // Go folds case by Unicode's rules, under which the long s is an s.
+    let is_false = |value: &str| ["0", "false", "fal\u{17f}e"].iter().any(|no| value.eq_ignore_ascii_case(no));
+    parameter.as_deref().map(|value| !is_false(value))
 }
 
 fn decode(raw: &str) -> Cow<'_, str> {

@@ -56,15 +56,15 @@ pub(super) fn is_label_selector(selector: &str) -> bool {
     false
 }
 
-/// Splits into operators and the words between them.
+/// Splits into operators and the words between them. As on the server, a NUL ends a token, or else the selector.
 fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
     const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
     iter::from_fn(move || {
         rest = rest.trim_start_matches(BLANKS);
-        let word = rest.find(|c| BLANKS.contains(&c) || "=!(),<>".contains(c)).unwrap_or(rest.len());
+        let word = rest.find(|c| BLANKS.contains(&c) || "=!(),<>\0".contains(c)).unwrap_or(rest.len());
         let length = if rest.starts_with("==") || rest.starts_with("!=") { 2 } else { word.max(1) };
-        let token;
-        (token, rest) = rest.split_at_checked(length)?;
+        let (token, after) = rest.split_at_checked(length).filter(|&(token, _)| token != "\0")?;
+        rest = after.strip_prefix('\0').unwrap_or(after);
         Some(token)
     })
 }

@@ -51,6 +51,7 @@ fn list_options_say_who_answers_and_how_much() {
     // (query, limit, from cache, unbounded)
     let cases = [
         ("", 0, false, true),
+        ("watch=FAL%C5%BFE", 0, false, true),
         ("limit=500", 500, false, false),
         ("limit=-1", 0, false, true),
         ("limit=500&resourceVersion=0", 500, true, true),
@@ -96,10 +97,25 @@ fn selector_hashes_follow_meaning_and_not_encoding() {
 #[test]
 fn a_bad_label_selector_hides_the_selected_name() {
     let name = |labels: &str| pods(&format!("fieldSelector=metadata.name=x&labelSelector={labels}")).name().to_owned();
-    for labels in ["+", "a", "!a,b", "a=", "a!=b,c==d", "x.io/a+in+(b,,c)", "a+notin()", "a>1", "in+in+(in)"] {
+    for labels in ["+", "a", "!a,b", "a=", "a!=b,c==d", "x.io/a+in+(b,,c)", "a+notin()", "a>1", "a%00", "in+in+(in)"] {
         assert_eq!(name(labels), "x", "{labels}");
     }
-    for labels in ["a,", ",a", "!a=b", "a=b=c", "a+b", "a+in+b", "a+in+(b+c)", "a+in+(b", "a>b", "a>", "-a", "a=é"] {
+    for labels in [
+        "a,",
+        ",a",
+        "!a=b",
+        "a=b=c",
+        "a+b",
+        "a+in+b",
+        "a+in+(b+c)",
+        "a+in+(b",
+        "a>b",
+        "a%00b",
+        "a+in+(b,,)",
+        "a>",
+        "-a",
+        "a=é",
+    ] {
         assert_eq!(name(labels), "", "{labels}");
     }
 }

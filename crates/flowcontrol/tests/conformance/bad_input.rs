@@ -34,6 +34,9 @@ fn one_mistake_gives_one_error() {
         ("{name: workload-low}", "workload-low", "spec.priorityLevelConfiguration: expected a mapping"),
         ("{name: workload-low}", "{{ .Values.level }}", ":7: a key must be text"),
         ("kind: FlowSchema", "kind: Flowschema", "did you mean \"FlowSchema\"?"),
+        ("name: dev\n", "generateName: a.-\n", "metadata.name: would not be valid"),
+        ("name: dev\n", "name: a\n  finalizers: [cleanup]\n", "metadata.finalizers[0]: needs a domain"),
+        ("name: dev\n", "name: a\n  ownerReferences: [{apiVersion: v1, kind: Pod, name: a}]\n", "uid: is required"),
         ("kind: FlowSchema", "", "kind: is required"),
         (".apiserver.k8s.io/v1", ".k8s.io/v1", "did you mean \"flowcontrol.apiserver.k8s.io/v1\"?"),
         (
@@ -55,6 +58,7 @@ fn what_might_hide_an_object_is_not_skipped() {
     assert!(errors(&run_together).iter().any(|error| error.contains("is a `---` missing")));
     assert_only_error("{apiVersion: v1, kind: List, item: []}", "did you mean \"items\"?");
     assert_only_error("[{kind: FlowSchema}]", "expected a Kubernetes object");
+    assert_only_error("// a comment", "expected a mapping, found the text \"// a comment\"");
     assert_only_error("spec: {}", "kind: is required");
 }
 

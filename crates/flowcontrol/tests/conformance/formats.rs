@@ -54,6 +54,7 @@ fn lists_and_streams_of_json_are_opened() {
     let texts = [
         format!("{:#}", list(json!([whole("a"), list(json!([whole("b")]))]))).replace("  ", "\t"),
         json!({"apiVersion": version, "kind": "FlowSchemaList", "items": [bare("a"), bare("b")]}).to_string(),
+        list(json!([whole("a"), whole("b")])).to_string().replace("List", "list"),
         format!("{:#}\n{:#}\n", whole("a"), whole("b")),
         format!("{}\n---\n{}\n", whole("a"), whole("b")),
     ];
