@@ -1,1 +1,41 @@
-fn main(){}
+//! `sluice`: a gateway in front of the Kubernetes API that keeps one client from hurting the others.
+
+mod access_log;
+mod admin;
+mod alarm;
+mod classify;
+mod cluster;
+mod commands;
+mod downstream;
+mod gateway;
+mod headers;
+mod hold;
+mod identity;
+mod keepalive;
+mod logging;
+mod metrics;
+mod pki;
+mod policy_files;
+mod queue;
+mod refusal;
+mod relay;
+mod reload;
+mod settings;
+mod streams;
+mod tls;
+mod transfer;
+mod upstream;
+
+use std::process::ExitCode;
+
+use clap::Parser as _;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    commands::Cli::parse().run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -8,7 +8,7 @@ mod flow;
 mod names;
 mod policy;
 mod request;
-
+pub mod scheduler;
 mod user;
 
 pub use classify::Mismatch;

@@ -1,0 +1,36 @@
+# Settings for `sluice serve --config config/sluice.yaml`. Every key is also a flag and a SLUICE_* variable:
+# adminListen is --admin-listen and SLUICE_ADMIN_LISTEN. Flags win, then variables. Relative paths start from this
+# file's folder. The values that are not commented out are the defaults.
+
+listen: 127.0.0.1:8443
+adminListen: 127.0.0.1:9464
+# threads: 4
+
+# The API server, its CA and the gateway's own credential. Without this: as kubectl, else the Pod's service account.
+# kubeconfig: /etc/sluice/kubeconfig
+# upstream: [https://10.0.0.1:6443]
+# Keep this equal to the API server's own --request-timeout.
+requestTimeout: 60s
+
+# Without these two, a self-signed certificate is kept in certDir.
+# tlsCertFile: ../certs/serving.crt
+# tlsPrivateKeyFile: ../certs/serving.key
+# certDir: /var/lib/sluice
+# Without this, client certificates are checked against the cluster's own CA.
+# clientCaFile: /etc/kubernetes/pki/ca.crt
+# Without these two, callers with client certificates are impersonated.
+# proxyClientCertFile: ../certs/front-proxy-client.crt
+# proxyClientKeyFile: ../certs/front-proxy-client.key
+
+# These three take effect when this file changes. The others need a restart.
+# policy: [policies]
+noDefaultPolicy: false
+flowControl: enforce
+
+seats: 600
+maxStreams: 200000
+maxStreamsPerUser: 10000
+
+accessLog: refused
+logFormat: text
+logLevel: info

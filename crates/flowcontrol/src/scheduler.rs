@@ -1,0 +1,324 @@
+//! Decides which request runs next. Time is an argument, and the caller does the waiting.
+//!
+//! Three decisions nest: [`shares`] says which priority level gets a free seat, [`level`] which of that level's flows,
+//! and [`flow`] which of that flow's requests. [`cost`] says how many seats a request takes.
+//!
+//! Every call leaves the scheduler settled: no waiting request could start. Limits therefore need no periodic
+//! recomputation, and a lent seat is back with its owner as soon as it is freed.
+
+mod cost;
+mod flow;
+mod level;
+mod report;
+mod shares;
+mod table;
+
+use std::time::Duration;
+
+use slab::Slab;
+
+use self::cost::{Cost, Costs};
+pub use self::cost::{Ending, Shape};
+use self::flow::Waiter;
+use self::level::Level;
+pub use self::level::Tally;
+pub use self::report::{LevelReport, RequestReport};
+pub use self::shares::Limits;
+use self::shares::{Pool, Room};
+use crate::{LevelConfig, LimitResponse};
+
+/// A priority level's handle. It stays the same across reloads for as long as the name does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LevelId(usize);
+
+/// A request's handle, from [`Scheduler::arrive`] until it is given to [`Scheduler::leave`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Ticket(usize);
+
+#[derive(Debug)]
+pub struct Arrival<T> {
+    pub level: LevelId,
+    /// From [`crate::flow_hash`].
+    pub flow: u64,
+    pub shape: Shape,
+    pub payload: T,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Run { seats: u32 },
+    Wait { seats: u32 },
+    Refuse { cause: Cause, retry_after: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    QueueFull,
+    ConcurrencyLimit,
+    TimeOut,
+}
+
+impl Cause {
+    /// The server's word for it, as in the `reason` label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::QueueFull => "queue-full",
+            Self::ConcurrencyLimit => "concurrency-limit",
+            Self::TimeOut => "time-out",
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Request<T> {
+    level: usize,
+    flow: u64,
+    shape: Shape,
+    cost: Cost,
+    arrived: f64,
+    state: State,
+    payload: T,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum State {
+    Waiting(Waiter),
+    Running(Seating),
+    Refused { cause: Cause, retry_after: u32 },
+}
+
+/// How a running request was let in, which is what has to be undone when it ends.
+#[derive(Clone, Copy, Debug)]
+struct Seating {
+    since: f64,
+    reserved: bool,
+    overdraft: u32,
+}
+
+/// Holds every waiting and running request, each with a payload `T` of the caller's.
+///
+/// `now` is measured from any fixed origin and must not go back.
+#[derive(Debug)]
+pub struct Scheduler<T> {
+    requests: Slab<Request<T>>,
+    levels: Vec<Level>,
+    pool: Pool,
+    costs: Costs,
+    enforcing: bool,
+    waiting: usize,
+    arrivals: u64,
+    decided: Vec<Ticket>,
+    jitter: fastrand::Rng,
+}
+
+impl<T> Scheduler<T> {
+    /// `seed` drives the jitter of `Retry-After`.
+    pub fn new(seats: u32, seed: u64) -> Self {
+        Self {
+            requests: Slab::new(),
+            levels: Vec::new(),
+            pool: Pool::new(seats),
+            costs: Costs::default(),
+            enforcing: true,
+            waiting: 0,
+            arrivals: 0,
+            decided: Vec::new(),
+            jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Replaces the levels and returns their handles, in order. A level that is gone first finishes its requests.
+    pub fn configure(&mut self, configs: &[LevelConfig], now: Duration) -> Vec<LevelId> {
+        // Only slots that an earlier reload emptied are reused: a request that was classified a moment ago may
+        // still arrive for a level that this one removes.
+        let named = |level: &Level| configs.iter().any(|config| config.name == level.config.name);
+        let mut vacant: Vec<usize> =
+            (0..self.levels.len()).filter(|&id| self.levels[id].is_gone() && !named(&self.levels[id])).collect();
+        self.levels.iter_mut().for_each(|level| level.retired = true);
+        let mut place = |config: &LevelConfig| {
+            if let Some(id) = self.levels.iter().position(|level| level.config.name == config.name) {
+                self.levels[id].config = config.clone();
+                self.levels[id].retired = false;
+                id
+            } else if let Some(id) = vacant.pop() {
+                self.levels[id] = Level::new(config.clone());
+                id
+            } else {
+                self.levels.push(Level::new(config.clone()));
+                self.levels.len() - 1
+            }
+        };
+        let ids = configs.iter().map(|config| LevelId(place(config))).collect();
+        self.pool.divide(&mut self.levels);
+        self.dispatch(now.as_secs_f64());
+        ids
+    }
+
+    /// While not enforcing, every request runs at once but is still counted and learned from.
+    pub fn set_enforcing(&mut self, enforcing: bool, now: Duration) {
+        self.enforcing = enforcing;
+        self.dispatch(now.as_secs_f64());
+    }
+
+    /// Takes a request in. Whatever its [`verdict`](Self::verdict), the ticket has to [`leave`](Self::leave).
+    pub fn arrive(&mut self, arrival: Arrival<T>, now: Duration) -> Ticket {
+        let now = now.as_secs_f64();
+        let Arrival { level: LevelId(id), flow, shape, payload } = arrival;
+        let cost = self.costs.estimate(&shape, flow);
+        self.arrivals += 1;
+        let entry = self.requests.vacant_entry();
+        let ticket = Ticket(entry.key());
+        let mut waiter = Waiter { ticket, order: self.arrivals, cost, queue: 0 };
+        entry.insert(Request { level: id, flow, shape, cost, arrived: now, state: State::Waiting(waiter), payload });
+
+        let revived = self.levels[id].is_gone();
+        self.levels[id].requests += 1;
+        if revived {
+            self.pool.divide(&mut self.levels);
+        }
+        if self.waiting == 0 && matches!(self.room(id, cost), Room::Own | Room::Shared { fits: true, .. }) {
+            self.start(ticket, cost, false, now);
+            return ticket;
+        }
+
+        // The request lines up before the queue's length is judged, so a full queue cannot keep out one that is
+        // entitled to go first.
+        let overflows = self.levels[id].enqueue(flow, &mut waiter, now);
+        self.requests[ticket.0].state = State::Waiting(waiter);
+        self.waiting += 1;
+        self.dispatch(now);
+        if overflows && matches!(self.verdict(ticket), Verdict::Wait { .. }) {
+            self.shed(id, flow, waiter, now);
+        }
+        self.decided.retain(|&decided| decided != ticket);
+        ticket
+    }
+
+    pub fn verdict(&self, ticket: Ticket) -> Verdict {
+        let request = &self.requests[ticket.0];
+        match request.state {
+            State::Waiting(_) => Verdict::Wait { seats: request.cost.seats },
+            State::Running(_) => Verdict::Run { seats: request.cost.seats },
+            State::Refused { cause, retry_after } => Verdict::Refuse { cause, retry_after },
+        }
+    }
+
+    pub fn payload_mut(&mut self, ticket: Ticket) -> &mut T {
+        &mut self.requests[ticket.0].payload
+    }
+
+    /// A request that was told to wait and has since been started or refused. Drain these after every other call.
+    pub fn next_decided(&mut self) -> Option<Ticket> {
+        self.decided.pop()
+    }
+
+    /// Refuses the request if it is still waiting.
+    pub fn time_out(&mut self, ticket: Ticket, now: Duration) {
+        if matches!(self.verdict(ticket), Verdict::Wait { .. }) {
+            self.refuse(ticket, Cause::TimeOut, now.as_secs_f64());
+            self.dispatch(now.as_secs_f64());
+        }
+    }
+
+    /// Forgets a request in any state, and gives back its seats or its place in the queue.
+    pub fn leave(&mut self, ticket: Ticket, ending: Ending, now: Duration) -> T {
+        let now = now.as_secs_f64();
+        let request = self.requests.remove(ticket.0);
+        self.decided.retain(|&decided| decided != ticket);
+        let level = &mut self.levels[request.level];
+        match request.state {
+            State::Waiting(waiter) => {
+                level.dequeue(request.flow, &waiter, now);
+                level.tally.cancelled += 1;
+                self.waiting -= 1;
+            }
+            State::Running(seating) => {
+                level.finish(request.flow, request.cost, seating, ending.complete, now);
+                self.costs.learn(&request.shape, request.flow, &ending, ending.server_time(now - seating.since));
+            }
+            State::Refused { .. } => {}
+        }
+        level.requests -= 1;
+        level.release_flow(request.flow, now);
+        if level.is_gone() {
+            self.pool.divide(&mut self.levels);
+        }
+        self.dispatch(now);
+        request.payload
+    }
+
+    fn room(&self, id: usize, cost: Cost) -> Room {
+        if self.enforcing { self.pool.room(&self.levels, id, cost) } else { Room::Own }
+    }
+
+    fn dispatch(&mut self, now: f64) {
+        while self.waiting > 0 {
+            let Some((waiter, cost, reserved)) = self.next_seated(now).or_else(|| self.next_reserved()) else {
+                return;
+            };
+            let request = &self.requests[waiter.ticket.0];
+            self.levels[request.level].dequeue(request.flow, &waiter, now);
+            self.waiting -= 1;
+            self.start(waiter.ticket, cost, reserved, now);
+            self.decided.push(waiter.ticket);
+        }
+    }
+
+    /// The request whose turn it is, if it fits. If it does not, nobody overtakes it, or wide ones would starve.
+    fn next_seated(&mut self, now: f64) -> Option<(Waiter, Cost, bool)> {
+        let mut first: Option<(f64, bool, Waiter, Cost)> = None;
+        for id in 0..self.levels.len() {
+            let Some(waiter) = self.levels[id].head(now) else { continue };
+            // Its shape may have been learned while it waited.
+            let request = &self.requests[waiter.ticket.0];
+            let cost = self.costs.estimate(&request.shape, request.flow);
+            match self.room(id, cost) {
+                Room::Own => return Some((waiter, cost, false)),
+                Room::Shared { rank, fits } if first.is_none_or(|(least, ..)| rank < least) => {
+                    first = Some((rank, fits, waiter, cost));
+                }
+                Room::Shared { .. } | Room::Capped => {}
+            }
+        }
+        first.and_then(|(_, fits, waiter, cost)| fits.then_some((waiter, cost, false)))
+    }
+
+    fn next_reserved(&self) -> Option<(Waiter, Cost, bool)> {
+        let waiter = self.levels.iter().find_map(Level::head_of_reserve)?;
+        Some((waiter, waiter.cost, true))
+    }
+
+    fn start(&mut self, ticket: Ticket, cost: Cost, reserved: bool, now: f64) {
+        let request = &mut self.requests[ticket.0];
+        let overdraft = self.pool.overdraft(&self.levels, request.level, cost);
+        let seating = Seating { since: now, reserved, overdraft };
+        self.levels[request.level].start(request.flow, cost, seating);
+        request.cost = cost;
+        request.state = State::Running(seating);
+    }
+
+    /// Brings a queue back within its bound. A flow's wide request makes way for its narrow one, so that a client
+    /// which fills its queues with lists can still renew its Lease.
+    fn shed(&mut self, id: usize, flow: u64, newcomer: Waiter, now: f64) {
+        let level = &self.levels[id];
+        if !matches!(level.config.response, LimitResponse::Queue(_)) {
+            self.refuse(newcomer.ticket, Cause::ConcurrencyLimit, now);
+        } else if let Some(wide) = level.displaced_by(flow, &newcomer) {
+            self.refuse(wide, Cause::QueueFull, now);
+            self.decided.push(wide);
+        } else {
+            self.refuse(newcomer.ticket, Cause::QueueFull, now);
+        }
+        self.dispatch(now);
+    }
+
+    fn refuse(&mut self, ticket: Ticket, cause: Cause, now: f64) {
+        let request = &mut self.requests[ticket.0];
+        let State::Waiting(waiter) = request.state else { unreachable!("only waiting requests are refused") };
+        let level = &mut self.levels[request.level];
+        level.dequeue(request.flow, &waiter, now);
+        self.waiting -= 1;
+        let longest = level.refuse(request.flow, cause, now);
+        request.state = State::Refused { cause, retry_after: self.jitter.u32(longest / 2..=longest) };
+    }
+}

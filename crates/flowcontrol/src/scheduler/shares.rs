@@ -1,0 +1,101 @@
+//! How the levels share the seats.
+//!
+//! Nominal, lower and upper limits are kube-apiserver's. In place of its periodic division, every request asks the
+//! pool: a level always has its lower limit, never more than its upper one, and between the two it competes for the
+//! seats that nobody claims. The level that uses the least of its nominal limit gets the next one.
+
+use super::cost::Cost;
+use super::level::Level;
+use crate::LimitResponse;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub lower: u32,
+    pub nominal: u32,
+    pub upper: u32,
+}
+
+/// Where a level would find seats for its next request.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Room {
+    /// It may start, whatever the other levels do.
+    Own,
+    /// It has to compete. The lowest rank goes first.
+    Shared { rank: f64, fits: bool },
+    /// It is at its upper limit.
+    Capped,
+}
+
+#[derive(Debug)]
+pub(super) struct Pool {
+    total: u32,
+    /// The sum of the nominal limits, which rounding puts a little above the total.
+    size: u32,
+}
+
+impl Pool {
+    pub(super) fn new(total: u32) -> Self {
+        Self { total, size: total }
+    }
+
+    pub(super) fn total(&self) -> u32 {
+        self.total
+    }
+
+    pub(super) fn divide(&mut self, levels: &mut [Level]) {
+        let shares = |level: &Level| if level.is_gone() { 0 } else { u64::from(level.config.shares) };
+        let all_shares = levels.iter().map(shares).sum::<u64>().max(1);
+        for level in levels.iter_mut() {
+            let nominal = (u64::from(self.total) * shares(level)).div_ceil(all_shares) as u32;
+            let part = |percent: u32| (f64::from(nominal) * f64::from(percent) / 100.0).round() as u32;
+            let borrowable = level.config.borrowing_limit_percent.map_or(self.total, part);
+            let lower = nominal - part(level.config.lendable_percent);
+            level.limits = Limits { lower, nominal, upper: nominal.saturating_add(borrowable) };
+        }
+        self.size = levels.iter().map(|level| level.limits.nominal).sum();
+    }
+
+    pub(super) fn room(&self, levels: &[Level], id: usize, cost: Cost) -> Room {
+        let level = &levels[id];
+        let Limits { lower, nominal, upper } = level.limits;
+        let runs_regardless = match level.config.response {
+            LimitResponse::Exempt => true,
+            LimitResponse::Reject => level.seats == 0,
+            LimitResponse::Queue(_) => level.seats == 0 && nominal > 0,
+        };
+        // A level's only wide request needs just one free seat. Otherwise one wider than the limit would have to wait
+        // for the level to drain, and everything else with it.
+        let wanted = level.seats + if cost.is_narrow() || level.wide_running == 0 { 1 } else { cost.seats };
+        if runs_regardless || wanted <= lower {
+            return Room::Own;
+        }
+        if wanted > upper {
+            return Room::Capped;
+        }
+        // Past its nominal limit a level also answers for its recent use, which evens out the steps of wide requests.
+        let seats = f64::from(level.seats);
+        let used = if wanted <= nominal { seats } else { level.recent_seats.max(seats) + 1.0 };
+        Room::Shared { rank: used / f64::from(level.config.shares).max(0.01), fits: wanted <= self.reach(levels, id) }
+    }
+
+    /// The seats that a level could hold now, given what the others claim.
+    pub(super) fn reach(&self, levels: &[Level], id: usize) -> u32 {
+        self.left_by_others(levels, id, |other| other.limits.lower)
+    }
+
+    /// How far a wide request would reach into seats that others hold or are waiting for. The pool does not count
+    /// that part, or one long list would keep every other level from its share.
+    pub(super) fn overdraft(&self, levels: &[Level], id: usize, cost: Cost) -> u32 {
+        if cost.is_narrow() || levels[id].wide_running > 0 {
+            return 0;
+        }
+        let due = |other: &Level| if other.is_backlogged() { other.limits.nominal } else { other.limits.lower };
+        let free = self.left_by_others(levels, id, due).saturating_sub(levels[id].seats);
+        cost.seats.saturating_sub(free.max(1))
+    }
+
+    fn left_by_others(&self, levels: &[Level], id: usize, kept: impl Fn(&Level) -> u32) -> u32 {
+        let others = levels.iter().enumerate().filter(|&(other, _)| other != id);
+        self.size.saturating_sub(others.map(|(_, other)| kept(other).max(other.seats - other.overdraft)).sum())
+    }
+}

@@ -1,0 +1,47 @@
+//! The admin port: plain HTTP, and it changes nothing. User names appear only under `/debug/`, for loopback peers.
+
+mod dumps;
+
+use std::net::SocketAddr;
+
+use axum::Router;
+use axum::extract::{ConnectInfo, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use tokio::net::TcpListener;
+
+use crate::gateway::Gateway;
+
+pub(crate) async fn serve(gateway: &'static Gateway, listener: TcpListener) -> std::io::Result<()> {
+    let debug = Router::new()
+        .route("/api_priority_and_fairness/dump_priority_levels", get(dumps::priority_levels))
+        .route("/api_priority_and_fairness/dump_queues", get(dumps::queues))
+        .route("/api_priority_and_fairness/dump_requests", get(dumps::requests))
+        .layer(middleware::from_fn(loopback_only));
+    // Neither probe asks upstream: if it is down, restarting or unlisting every gateway would only add to the trouble.
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/livez", get("ok"))
+        .route("/readyz", get("ok"))
+        .nest("/debug", debug)
+        .with_state(gateway);
+    axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
+}
+
+async fn metrics(State(gateway): State<&'static Gateway>) -> Response {
+    match gateway.metrics.render(&gateway.queues) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}
+
+async fn loopback_only(ConnectInfo(peer): ConnectInfo<SocketAddr>, request: Request, next: Next) -> Response {
+    if peer.ip().to_canonical().is_loopback() {
+        next.run(request).await
+    } else {
+        (StatusCode::FORBIDDEN, "/debug/ is served to loopback peers only\n").into_response()
+    }
+}

@@ -1,0 +1,50 @@
+//! The command line.
+
+mod certs;
+mod check;
+mod explain;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory as _, Parser, Subcommand};
+
+use crate::settings::Settings;
+
+#[derive(Parser)]
+#[command(name = "sluice", version, about)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway
+    Serve(Box<Settings>),
+    /// Validate policy files
+    Check(check::Args),
+    /// Say how a request is read and which FlowSchema takes it
+    Explain(explain::Args),
+    /// Write development certificates
+    Certs(certs::Args),
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Serve(_) => serve::run(Settings::load()?),
+            Command::Check(args) => check::run(args),
+            Command::Explain(args) => explain::run(args),
+            Command::Certs(args) => certs::run(args),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "sluice", &mut script);
+                std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+                Ok(ExitCode::SUCCESS)
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Accepts clients and speaks TLS and HTTP to them.
+//!
+//! Each worker is a thread with a runtime and upstream connections of its own. A client's connection stays on the
+//! worker that had the fewest when it came, so a request crosses threads only when it has waited in a queue.
+
+mod http1;
+mod http2;
+mod responder;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use http::HeaderValue;
+use rustls::ServerConfig;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Handle};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+pub(crate) use self::responder::Responder;
+use crate::gateway::Gateway;
+use crate::identity::Presented;
+use crate::keepalive;
+use crate::metrics::Counted;
+
+/// For TLS, and again for HTTP/2's preface. The API server's is the same.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// One client connection.
+pub(crate) struct Peer {
+    pub(crate) address: IpAddr,
+    pub(crate) address_header: HeaderValue,
+    pub(crate) presented: Presented,
+    pub(crate) thread: usize,
+}
+
+pub(crate) struct Worker {
+    thread: usize,
+    runtime: Handle,
+}
+
+impl Worker {
+    /// Every connection holds a clone, so the count of references is the worker's load.
+    pub(crate) fn start(thread: usize) -> anyhow::Result<Arc<Self>> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let worker = Arc::new(Self { thread, runtime: runtime.handle().clone() });
+        let run = move || runtime.block_on(std::future::pending::<()>());
+        std::thread::Builder::new().name(format!("worker-{thread}")).spawn(run).context("--threads")?;
+        Ok(worker)
+    }
+}
+
+pub(crate) async fn accept(
+    gateway: &'static Gateway,
+    listener: TcpListener,
+    tls: ServerConfig,
+    workers: Vec<Arc<Worker>>,
+) {
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
+    loop {
+        match listener.accept().await.and_then(|(socket, address)| Ok((socket.into_std()?, address))) {
+            Ok((socket, address)) => {
+                let worker =
+                    workers.iter().min_by_key(|worker| Arc::strong_count(worker)).expect("at least one thread");
+                worker.runtime.spawn(converse(gateway, worker.clone(), acceptor.clone(), socket, address));
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                // Usually out of descriptors, which trying again at once would not mend.
+                tracing::error!(%error, "cannot accept connections");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+async fn converse(
+    gateway: &'static Gateway,
+    worker: Arc<Worker>,
+    acceptor: TlsAcceptor,
+    socket: std::net::TcpStream,
+    address: SocketAddr,
+) {
+    let _counted = Counted::new(&gateway.metrics.client_connections, 1);
+    let conversation = async {
+        let socket = TcpStream::from_std(socket)?;
+        keepalive::tune(&socket)?;
+        let stream = timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(socket))).await?.context("TLS handshake")?;
+        let (session, address) = (stream.get_ref().1, address.ip().to_canonical());
+        let peer = Arc::new(Peer {
+            address,
+            address_header: address.to_string().try_into()?,
+            presented: Presented::new(session.peer_certificates()),
+            thread: worker.thread,
+        });
+        if session.alpn_protocol() == Some(b"h2") {
+            Box::pin(http2::serve(gateway, peer, stream)).await
+        } else {
+            Box::pin(http1::serve(gateway, peer, stream)).await
+        }
+    };
+    if let Err(error) = conversation.await {
+        tracing::debug!(source = %address, error = format!("{error:#}"), "a client connection failed");
+    }
+}

@@ -1,0 +1,46 @@
+//! A client's HTTP/1.1 connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use hyper::body::Incoming;
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, oneshot};
+use tokio_rustls::server::TlsStream;
+
+use super::{Peer, Responder};
+use crate::gateway::Gateway;
+use crate::headers::{MAX_HEADER_BYTES, MAX_HEADER_COUNT};
+use crate::transfer::Inflow;
+
+/// What an aborted reply has left to deliver the part that was already on its way.
+const ABORT_GRACE: Duration = Duration::from_millis(500);
+
+pub(super) async fn serve(
+    gateway: &'static Gateway,
+    peer: Arc<Peer>,
+    stream: TlsStream<TcpStream>,
+) -> anyhow::Result<()> {
+    let aborted = Arc::new(Notify::new());
+    let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
+        let (head, reply) = oneshot::channel();
+        let responder = Responder::Http1 { head, upgrade: request.extensions_mut().remove(), aborted: aborted.clone() };
+        gateway.spawn(peer.clone(), request.map(Inflow::from), responder);
+        reply
+    });
+    let mut builder = Builder::new();
+    // hyper counts the time between requests towards the head's, so this is also the idle time-out.
+    builder.timer(TokioTimer::new()).header_read_timeout(gateway.request_timeout);
+    builder.max_buf_size(MAX_HEADER_BYTES).max_headers(MAX_HEADER_COUNT).title_case_headers(true);
+    let cut_off = async {
+        aborted.notified().await;
+        tokio::time::sleep(ABORT_GRACE).await;
+    };
+    tokio::select! {
+        ended = builder.serve_connection(TokioIo::new(stream), service).with_upgrades() => Ok(ended?),
+        () = cut_off => Ok(()),
+    }
+}

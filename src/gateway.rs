@@ -1,0 +1,188 @@
+//! The request path: identify, classify, queue, forward.
+
+mod forward;
+mod tunnel;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use http::header::{ACCEPT, ACCEPT_ENCODING, USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, StatusCode, request};
+use sluice_flowcontrol::RequestInfo;
+use sluice_flowcontrol::scheduler::Shape;
+use tokio::time::Instant;
+
+use crate::access_log::{AccessLog, Record};
+use crate::classify::{Classified, Classifier};
+use crate::downstream::{Peer, Responder};
+use crate::headers::{self, MAX_HEADER_COUNT};
+use crate::hold::Hold;
+use crate::identity::{Caller, Identity};
+use crate::metrics::Metrics;
+use crate::queue::Queues;
+use crate::refusal::Refusal;
+use crate::relay::{Kind, ReadAhead, Relay};
+use crate::streams::Streams;
+use crate::transfer::Inflow;
+use crate::upstream::{Upload, Upstream};
+
+/// Everything that requests share. It lives as long as the process.
+pub(crate) struct Gateway {
+    pub(crate) identity: Identity,
+    pub(crate) classifier: ArcSwap<Classifier>,
+    pub(crate) queues: Queues,
+    pub(crate) streams: Streams,
+    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) read_ahead: ReadAhead,
+    pub(crate) request_timeout: Duration,
+    pub(crate) metrics: Metrics,
+    pub(crate) access_log: AccessLog,
+}
+
+/// A reply whose head has not been sent on yet.
+struct Reply {
+    response: Response<Inflow>,
+    upload: Option<Box<Upload>>,
+    hold: Hold,
+    kind: Kind,
+}
+
+impl Gateway {
+    /// Serves one request, on a task of its own.
+    pub(crate) fn spawn(&'static self, peer: Arc<Peer>, request: Request<Inflow>, responder: Responder) {
+        // The large state of the first half is freed once the head is out, and an idle watch keeps only its relay.
+        let until_head = Box::pin(self.respond(peer, request, responder));
+        tokio::spawn(async move {
+            let Some(relay) = until_head.await else { return };
+            relay.await;
+        });
+    }
+
+    /// How long a silent server is waited for. Its own time-out, which has the better message, comes first.
+    pub(crate) fn upstream_timeout(&self) -> Duration {
+        self.request_timeout + self.request_timeout / 10
+    }
+
+    async fn serve(
+        &'static self,
+        peer: &Peer,
+        request: Request<Inflow>,
+        record: &mut Record,
+    ) -> Result<Reply, Refusal> {
+        let (head, mut body) = request.into_parts();
+        let info = self.parse(&head)?;
+        let caller = self.identity.identify(&peer.presented, &head.headers).await?;
+        record.real_user = Some(caller.real.clone());
+        let request = Arc::new(self.classifier.load_full().classify(caller.user().clone(), info));
+        record.classified = Some(request.clone());
+        self.gather(&request, &head, &mut body).await?;
+        let hold = match self.admit(&caller, &request, &head, record).await {
+            Ok(hold) => hold,
+            Err(refusal) => return Err(Box::pin(self.identity.confirm(&caller)).await.err().unwrap_or(refusal)),
+        };
+        self.forward(peer, &caller, &request.info, Request::from_parts(head, body), hold, &record.audit_id).await
+    }
+
+    fn parse(&self, head: &request::Parts) -> Result<RequestInfo, Refusal> {
+        if self.upstream.is_own(head) {
+            return Err(Refusal::Loop);
+        }
+        if head.headers.len() > MAX_HEADER_COUNT {
+            let message = format!("a request may have {MAX_HEADER_COUNT} header lines");
+            return Err(Refusal::malformed(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message));
+        }
+        if head.method == Method::CONNECT || !head.uri.path().starts_with('/') {
+            return Err(Refusal::malformed(StatusCode::BAD_REQUEST, "the request's target must be a path"));
+        }
+        Ok(RequestInfo::parse(head.method.as_str(), head.uri.path(), head.uri.query().unwrap_or_default())?)
+    }
+
+    async fn admit(
+        &'static self,
+        caller: &Caller,
+        request: &Arc<Classified>,
+        head: &request::Parts,
+        record: &mut Record,
+    ) -> Result<Hold, Refusal> {
+        let mut seat = None;
+        if request.class().is_some() {
+            let header = |name| head.headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
+            let shape = Shape::of(&request.info, header(ACCEPT), header(ACCEPT_ENCODING));
+            record.waited = seat.insert(self.queues.admit(request.clone(), shape).await?).waited;
+        }
+        let streams = seat.is_none() || request.info.is_watch();
+        let mut hold = Hold::new(self, seat, caller.real.clone(), request.is_exempt());
+        if streams {
+            hold.open_stream()?;
+        }
+        Ok(hold)
+    }
+
+    /// Gets a reply's head out, and returns what carries its body. A caller that hangs up cancels whatever is going on.
+    async fn respond(
+        &'static self,
+        peer: Arc<Peer>,
+        request: Request<Inflow>,
+        mut responder: Responder,
+    ) -> Option<Relay> {
+        let mut record = self.open_record(&peer, &request);
+        let served = tokio::select! {
+            biased;
+            served = self.serve(&peer, request, &mut record) => served,
+            () = poll_fn(|cx| responder.poll_gone(cx)) => return None,
+        };
+        let Reply { mut response, upload, mut hold, kind } =
+            served.unwrap_or_else(|refusal| self.refuse(refusal, &mut record));
+        record.status = Some(response.status());
+        self.metrics.count_request(response.status());
+        stamp(&mut response, &record);
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            record.bytes = Box::pin(tunnel::run(response, responder, hold)).await;
+            return None;
+        }
+        let (head, body) = response.into_parts();
+        if body.is_empty() {
+            hold.complete(Instant::now());
+        }
+        let outflow = responder.send(Response::from_parts(head, ()), body.is_empty())?;
+        Some(Relay::new(body, outflow, upload, hold, kind, record.wanted.then(|| Box::new(record))))
+    }
+
+    fn refuse(&'static self, refusal: Refusal, record: &mut Record) -> Reply {
+        let response = refusal.to_response();
+        record.wanted = self.access_log.wants_refusal();
+        record.refusal = Some(refusal);
+        let user = record.real_user.clone().unwrap_or_else(|| self.identity.anonymous.clone());
+        Reply { response, upload: None, hold: Hold::new(self, None, user, false), kind: Kind::Ordinary }
+    }
+
+    fn open_record(&self, peer: &Peer, request: &Request<Inflow>) -> Record {
+        Record {
+            wanted: self.access_log.wants_all(),
+            audit_id: headers::audit_id(request.headers()),
+            source: peer.address,
+            method: request.method().clone(),
+            uri: request.uri().clone(),
+            user_agent: request.headers().get(USER_AGENT).cloned(),
+            started: Instant::now(),
+            real_user: None,
+            classified: None,
+            waited: Duration::ZERO,
+            status: None,
+            refusal: None,
+            bytes: 0,
+        }
+    }
+}
+
+fn stamp(response: &mut Response<Inflow>, record: &Record) {
+    let class = record.classified.as_ref().and_then(|request| request.class());
+    let names = class
+        .map(|class| [(headers::FLOW_SCHEMA, &class.schema_header), (headers::PRIORITY_LEVEL, &class.level_header)]);
+    for (name, value) in names.into_iter().flatten().chain([(headers::AUDIT_ID, &record.audit_id)]) {
+        // A proxied Pod can send as many headers as a map holds. Its reply then goes without ours.
+        let _ = response.headers_mut().try_insert(name, value.clone());
+    }
+}

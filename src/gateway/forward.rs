@@ -1,0 +1,139 @@
+//! Sends an admitted request upstream and waits for the head of its reply.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::{HeaderValue, Method, Request, Response, StatusCode, request};
+use sluice_flowcontrol::RequestInfo;
+use tokio::time::Instant;
+
+use super::{Gateway, Reply};
+use crate::alarm::Alarm;
+use crate::classify::Classified;
+use crate::downstream::Peer;
+use crate::headers;
+use crate::hold::Hold;
+use crate::identity::{self, Caller};
+use crate::refusal::Refusal;
+use crate::relay::Kind;
+use crate::transfer::Inflow;
+use crate::upstream::{Call, Route, UpstreamError};
+
+const GATHER_BYTES: usize = 64 * 1024;
+/// A body of unknown length may be a true stream, which expects the server to see its start.
+const GATHER_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Gateway {
+    /// Waits for the start of a body before the request queues. Most bodies are then at hand: a stalled upload costs
+    /// no seat, here or on the server, and a request that the server turns away unread can be sent again.
+    pub(super) async fn gather(
+        &self,
+        request: &Classified,
+        head: &request::Parts,
+        body: &mut Inflow,
+    ) -> Result<(), Refusal> {
+        if body.has_arrived() || request.class().is_none() {
+            return Ok(());
+        }
+        let gathered = poll_fn(|cx| match body.fill(cx, 0) {
+            Ok(()) if !body.has_arrived() && body.buffered() < GATHER_BYTES => Poll::Pending,
+            result => Poll::Ready(result.map_err(|_| UpstreamError::Upload)),
+        });
+        let must_come = head.headers.contains_key(CONTENT_LENGTH) && self.queues.is_enforcing();
+        match tokio::time::timeout(if must_come { self.request_timeout } else { GATHER_PATIENCE }, gathered).await {
+            Ok(gathered) => Ok(gathered?),
+            Err(_) if must_come => Err(UpstreamError::Stalled.into()),
+            Err(_) => Ok(()),
+        }
+    }
+
+    pub(super) async fn forward(
+        &'static self,
+        peer: &Peer,
+        caller: &Caller,
+        info: &RequestInfo,
+        request: Request<Inflow>,
+        mut hold: Hold,
+        audit_id: &HeaderValue,
+    ) -> Result<Reply, Refusal> {
+        let (mut head, body) = request.into_parts();
+        let upgrading = headers::upgrade(&head.headers).is_some();
+        headers::forward(&mut head.headers, upgrading, &peer.address_header, audit_id);
+        let route = Route {
+            thread: peer.thread,
+            credential: self.identity.present(caller, &mut head.headers),
+            dedicated: upgrading || headers::are_bulky(&head.headers),
+            repeatable: matches!(head.method, Method::GET | Method::HEAD) && !info.bypasses_flow_control(),
+        };
+        // A proxied Pod may take as long as it likes.
+        let patience = (!info.bypasses_flow_control()).then(|| self.upstream_timeout());
+        let mut waiting = Waiting {
+            uploaded: body.progress().received,
+            hold: &mut hold,
+            patience,
+            deadline: None,
+            alarm: Alarm::default(),
+        };
+        let (mut response, upload) = self.upstream.send(route, head, body, |call, cx| waiting.poll(call, cx)).await?;
+
+        let (status, uploaded) = (response.status(), waiting.uploaded);
+        let switched = status == StatusCode::SWITCHING_PROTOCOLS;
+        if switched && !upgrading {
+            return Err(Refusal::Lost { cause: "it switched protocols unasked".into() });
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            self.identity.rejected_upstream(caller);
+        }
+        headers::strip_hop_by_hop(response.headers_mut(), switched);
+        if upgrading {
+            identity::hide_token_protocol(response.headers_mut());
+        }
+        hold.report(|ending| {
+            ending.status = Some(status.as_u16());
+            ending.bytes = uploaded;
+            ending.compressed = response.headers().contains_key(CONTENT_ENCODING);
+        });
+        let kind = match (info.is_watch() && status.is_success(), info.bypasses_flow_control()) {
+            (true, _) if info.replays_state() => Kind::Replay,
+            (false, false) => Kind::Ordinary,
+            _ => Kind::Stream,
+        };
+        if kind == Kind::Stream {
+            hold.complete(Instant::now());
+        }
+        Ok(Reply { response, upload, hold, kind })
+    }
+}
+
+/// The wait for a reply's head, with an eye on an upload that stalls and on a server that stays silent.
+struct Waiting<'a> {
+    hold: &'a mut Hold,
+    uploaded: u64,
+    patience: Option<Duration>,
+    deadline: Option<Instant>,
+    alarm: Alarm,
+}
+
+impl Waiting<'_> {
+    fn poll(&mut self, call: &mut Call, cx: &mut Context<'_>) -> Poll<Result<Response<Inflow>, UpstreamError>> {
+        let head = call.poll_head(cx);
+        if head.is_ready() {
+            return head;
+        }
+        let now = Instant::now();
+        if call.uploaded > self.uploaded || self.deadline.is_none() {
+            self.uploaded = self.uploaded.max(call.uploaded);
+            self.deadline = self.patience.map(|patience| now + patience);
+        }
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
+            self.hold.report(|ending| ending.status = Some(StatusCode::GATEWAY_TIMEOUT.as_u16()));
+            return Poll::Ready(Err(UpstreamError::Silent));
+        }
+        let stalled = call.upload.as_ref().is_some_and(|upload| upload.body.buffered() == 0);
+        let stall_deadline = self.hold.track_stall(stalled, now).map_err(|_| UpstreamError::Stalled)?;
+        self.alarm.set(cx, [self.deadline, stall_deadline]);
+        Poll::Pending
+    }
+}

@@ -1,0 +1,193 @@
+//! Finds out who is calling, in order to classify them, and says so upstream. Authorization stays with the server.
+//!
+//! Upstream is shown exactly the credential that was verified here and no other. Otherwise a caller could be
+//! classified as one user and served as another.
+
+mod certificate;
+mod impersonation;
+mod token;
+mod trust;
+mod wire;
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use rustls::pki_types::CertificateDer;
+use sluice_flowcontrol::User;
+
+use self::certificate::{CREDENTIAL_ID, Certificate};
+use self::impersonation::{Impersonations, REAL_USER};
+use self::token::{LastToken, Review, Tokens};
+pub(crate) use self::trust::{Trust, Verifier};
+pub(crate) use self::wire::hide_token_protocol;
+use self::wire::{Carrier, IMPERSONATE, REMOTE};
+use crate::cluster::{self, Permission};
+use crate::headers;
+use crate::metrics::Metrics;
+use crate::refusal::Refusal;
+use crate::upstream::Credential;
+
+pub(crate) struct Identity {
+    pub(crate) trust: Trust,
+    tokens: Arc<Tokens>,
+    impersonations: Impersonations,
+    pub(crate) anonymous: Arc<User>,
+}
+
+/// What one client connection has shown, kept so that its later requests need not be verified from scratch.
+#[derive(Default)]
+pub(crate) struct Presented {
+    certificate: Option<Certificate>,
+    last_token: LastToken,
+}
+
+impl Presented {
+    pub(crate) fn new(chain: Option<&[CertificateDer<'static>]>) -> Self {
+        Self { certificate: chain.and_then(Certificate::new), last_token: LastToken::default() }
+    }
+}
+
+pub(crate) struct Caller {
+    pub(crate) real: Arc<User>,
+    /// Whom the caller impersonates, if we know that it may.
+    acting: Option<Arc<User>>,
+    proof: Proof,
+}
+
+enum Proof {
+    Nothing,
+    Token(Arc<Review>, Carrier),
+    /// With the headers that name the caller upstream, and the credential under which they count.
+    Certificate(Arc<HeaderMap>, Credential),
+}
+
+impl Caller {
+    /// The identity that is classified.
+    pub(crate) fn user(&self) -> &Arc<User> {
+        self.acting.as_ref().unwrap_or(&self.real)
+    }
+}
+
+impl Identity {
+    /// Must be called on the control thread, where the reviews will run.
+    pub(crate) fn new(client: kube::Client, trust: Trust, metrics: &Metrics) -> Self {
+        Self {
+            trust,
+            tokens: Arc::new(Tokens::new(client.clone(), metrics.token_reviews.clone())),
+            impersonations: Impersonations::new(client),
+            anonymous: Arc::new(User::anonymous()),
+        }
+    }
+
+    pub(crate) async fn identify(&self, presented: &Presented, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let mut caller = self.authenticate(presented, headers).await?;
+        let Some(wanted) = impersonation::requested(headers)? else { return Ok(caller) };
+        if let Proof::Certificate(names, Credential::Own) = &mut caller.proof {
+            // Impersonation does not nest. The server will see only our credential, so the decision is ours alone.
+            Box::pin(self.impersonations.authorize(&caller.real, &wanted)).await?;
+            let mut recorded = wanted.clone();
+            recorded.extra.insert(REAL_USER.to_owned(), vec![caller.real.name.clone()]);
+            *names = Arc::new(IMPERSONATE.encode(&recorded)?);
+        } else if !Box::pin(self.impersonations.is_allowed(&caller.real, &wanted)).await {
+            return Ok(caller);
+        }
+        caller.acting = Some(Arc::new(User::impersonated(wanted.name, wanted.groups)));
+        Ok(caller)
+    }
+
+    /// The first credential that verifies wins, in the server's order.
+    async fn authenticate(&self, presented: &Presented, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let mut failure = None;
+        if let Some(certificate) = &presented.certificate {
+            match certificate.verify(&self.trust) {
+                Ok((real, names)) => {
+                    return Ok(Caller { real, acting: None, proof: Proof::Certificate(names, self.trust.credential) });
+                }
+                Err(refusal @ Refusal::Unauthorized(_)) => failure = Some(refusal),
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        for carrier in [Carrier::Header, Carrier::Protocol] {
+            let Some(token) = carrier.token(headers) else { continue };
+            match self.tokens.review(&token, &presented.last_token).await {
+                Ok(review) => {
+                    return Ok(Caller {
+                        real: review.user.clone(),
+                        acting: None,
+                        proof: Proof::Token(review, carrier),
+                    });
+                }
+                Err(refusal @ Refusal::Unauthorized(_)) => failure = Some(refusal),
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        failure.map_or_else(|| Ok(Caller { real: self.anonymous.clone(), acting: None, proof: Proof::Nothing }), Err)
+    }
+
+    /// Rewrites a request's identity headers for upstream. Call it after every other change to them.
+    pub(crate) fn present(&self, caller: &Caller, headers: &mut HeaderMap) -> Credential {
+        let trusted = self.trust.current();
+        let (carrier, credential) = match &caller.proof {
+            Proof::Nothing => (None, Credential::Anonymous),
+            Proof::Token(_, carrier) => (Some(*carrier), Credential::Callers),
+            Proof::Certificate(_, credential) => (None, *credential),
+        };
+        headers::remove_where(headers, |name| {
+            REMOTE.covers(name)
+                || trusted.names_identity(name)
+                || credential == Credential::Own && IMPERSONATE.covers(name)
+        });
+        if carrier != Some(Carrier::Protocol) {
+            hide_token_protocol(headers);
+        }
+        if carrier != Some(Carrier::Header) {
+            headers.remove(AUTHORIZATION);
+        }
+        if let Proof::Certificate(names, _) = &caller.proof {
+            for (name, value) in names.iter() {
+                headers.append(name, value.clone());
+            }
+        }
+        credential
+    }
+
+    /// Checks again before the gateway answers in the server's place, which would have noticed a revoked token.
+    pub(crate) async fn confirm(&self, caller: &Caller) -> Result<(), Refusal> {
+        match &caller.proof {
+            Proof::Token(review, _) => self.tokens.confirm(review).await,
+            Proof::Nothing | Proof::Certificate(..) => Ok(()),
+        }
+    }
+
+    /// The server has answered this caller with 401.
+    pub(crate) fn rejected_upstream(&self, caller: &Caller) {
+        if let Proof::Token(review, _) = &caller.proof {
+            self.tokens.evict(review);
+        }
+    }
+}
+
+pub(crate) fn permissions(impersonates: bool) -> Vec<Permission> {
+    let permission = |verb, group, resource: &str, needed_for| Permission {
+        attributes: cluster::attributes(verb, group, resource),
+        needed_for,
+    };
+    let mut config_map = permission("get", "", "configmaps", "learning the cluster's client CA and identity headers");
+    config_map.attributes.namespace = Some(trust::NAMESPACE.to_owned());
+    config_map.attributes.name = Some(trust::CONFIG_MAP.to_owned());
+    let mut permissions = vec![
+        permission("create", "authentication.k8s.io", "tokenreviews", "serving callers with tokens"),
+        permission("create", "authorization.k8s.io", "subjectaccessreviews", "classifying callers who impersonate"),
+        config_map,
+    ];
+    if impersonates {
+        let purpose = "serving callers with client certificates, unless --proxy-client-cert-file is set";
+        let extras = [CREDENTIAL_ID, REAL_USER].map(|key| format!("userextras/{key}"));
+        let core = ["users", "groups", "serviceaccounts"].map(|resource| ("", resource));
+        let others = ["uids", &extras[0], &extras[1]].map(|resource| ("authentication.k8s.io", resource));
+        let all = core.into_iter().chain(others);
+        permissions.extend(all.map(|(group, resource)| permission("impersonate", group, resource, purpose)));
+    }
+    permissions
+}

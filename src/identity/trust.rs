@@ -1,0 +1,164 @@
+//! What has to be known of the cluster before certificate callers can be served: whose certificates count, which
+//! headers the server takes as identity, and that it believes ours.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use arc_swap::{ArcSwap, Guard};
+use http::{HeaderName, Request};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use rustls::RootCertStore;
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use sluice_flowcontrol::User;
+
+use super::wire::REMOTE;
+use crate::cluster::{self, CallError};
+use crate::refusal::Refusal;
+use crate::tls;
+use crate::upstream::Credential;
+
+pub(super) const NAMESPACE: &str = "kube-system";
+pub(super) const CONFIG_MAP: &str = "extension-apiserver-authentication";
+
+/// Verifies client certificates against a bundle of authorities.
+#[derive(Clone)]
+pub(crate) struct Verifier(Arc<dyn ClientCertVerifier>);
+
+impl Verifier {
+    pub(crate) fn from_pem(pem: &[u8]) -> anyhow::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        tls::parse_certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+        Ok(Self(WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build()?))
+    }
+}
+
+pub(crate) struct Trust {
+    current: ArcSwap<Trusted>,
+    /// From `--client-ca-file`. It replaces the cluster's.
+    own_authorities: Option<Verifier>,
+    client: Client,
+    front_proxy: Option<Client>,
+    /// The credential under which certificate callers are named upstream.
+    pub(super) credential: Credential,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Trusted {
+    verifier: Option<Verifier>,
+    /// The server has said what is in its ConfigMap, or that we may not know.
+    asked: bool,
+    /// Upstream takes our word for who is calling.
+    believed: bool,
+    identity_headers: Vec<String>,
+    identity_prefixes: Vec<String>,
+}
+
+impl Trusted {
+    pub(super) fn verifier(&self) -> Result<&dyn ClientCertVerifier, Refusal> {
+        match &self.verifier {
+            Some(Verifier(verifier)) => Ok(verifier.as_ref()),
+            None if self.asked => {
+                Err(Refusal::Unauthorized("Sluice knows no authority for client certificates".into()))
+            }
+            None => Err(Refusal::Unidentified("it has not yet read the cluster's client CA".into())),
+        }
+    }
+
+    pub(super) fn can_name_callers(&self) -> Result<(), Refusal> {
+        let doubt = || Refusal::Unidentified("the API server has not accepted its front-proxy certificate".into());
+        self.believed.then_some(()).ok_or_else(doubt)
+    }
+
+    pub(super) fn names_identity(&self, name: &HeaderName) -> bool {
+        self.identity_headers.iter().any(|header| header == name.as_str())
+            || self.identity_prefixes.iter().any(|prefix| name.as_str().starts_with(prefix))
+    }
+}
+
+impl Trust {
+    pub(crate) fn new(client: Client, front_proxy: Option<Client>, own_authorities: Option<Verifier>) -> Self {
+        let trusted =
+            Trusted { verifier: own_authorities.clone(), believed: front_proxy.is_none(), ..Trusted::default() };
+        let credential = if front_proxy.is_some() { Credential::FrontProxy } else { Credential::Own };
+        Self { current: ArcSwap::from_pointee(trusted), own_authorities, client, front_proxy, credential }
+    }
+
+    pub(super) fn current(&self) -> Guard<Arc<Trusted>> {
+        self.current.load()
+    }
+
+    /// Asks the cluster again. Where it gives no answer, what was known stays.
+    pub(crate) async fn refresh(&self) -> anyhow::Result<()> {
+        let mut trusted = Trusted::clone(&self.current());
+        let mut result =
+            self.read_config_map(&mut trusted).await.with_context(|| format!("reading {NAMESPACE}/{CONFIG_MAP}"));
+        if let (Ok(()), Some(front_proxy)) = (&result, &self.front_proxy) {
+            result = probe(front_proxy, &mut trusted).await.context("trying --proxy-client-cert-file");
+        }
+        self.current.store(Arc::new(trusted));
+        result
+    }
+
+    async fn read_config_map(&self, trusted: &mut Trusted) -> anyhow::Result<()> {
+        let data =
+            match cluster::call(Api::<ConfigMap>::namespaced(self.client.clone(), NAMESPACE).get(CONFIG_MAP)).await {
+                Ok(config_map) => config_map.data.unwrap_or_default(),
+                // The missing permission is reported at start-up.
+                Err(error) if matches!(error.code(), Some(403 | 404)) => {
+                    trusted.asked = true;
+                    return Ok(());
+                }
+                Err(error) => return Err(error.into()),
+            };
+        trusted.identity_headers = ["username", "uid", "group"]
+            .map(|kind| header_list(&data, &format!("requestheader-{kind}-headers")))
+            .into_iter()
+            .collect::<anyhow::Result<Vec<_>>>()?
+            .concat();
+        trusted.identity_prefixes = header_list(&data, "requestheader-extra-headers-prefix")?;
+        if self.own_authorities.is_none() {
+            let pem = data.get("client-ca-file").filter(|pem| !pem.is_empty());
+            trusted.verifier =
+                pem.map(|pem| Verifier::from_pem(pem.as_bytes())).transpose().context("client-ca-file")?;
+        }
+        trusted.asked = true;
+        Ok(())
+    }
+}
+
+/// The usual `X-Remote-*` names are left out, since those are always stripped.
+fn header_list(data: &BTreeMap<String, String>, key: &str) -> anyhow::Result<Vec<String>> {
+    let Some(json) = data.get(key).filter(|json| !json.is_empty()) else { return Ok(Vec::new()) };
+    let names: Option<Vec<String>> = serde_json::from_str(json).with_context(|| key.to_owned())?;
+    let names = names.into_iter().flatten().map(|name| name.trim().to_ascii_lowercase());
+    Ok(names.filter(|name| !name.is_empty() && !name.starts_with("x-remote-")).collect())
+}
+
+/// A server that ignored our headers would serve every certificate caller as the gateway, so we ask it who we are.
+async fn probe(front_proxy: &Client, trusted: &mut Trusted) -> anyhow::Result<()> {
+    let claimed = User { name: "sluice:probe".into(), groups: vec!["sluice:probes".into()], ..User::default() };
+    let mut request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")
+        .header(http::header::CONTENT_TYPE, "application/json")
+        .body(serde_json::to_vec(&SelfSubjectReview::default())?)?;
+    request.headers_mut().extend(REMOTE.encode(&claimed)?);
+    let seen = match cluster::call(front_proxy.request::<SelfSubjectReview>(request)).await {
+        Ok(review) => review.status.and_then(|status| status.user_info).unwrap_or_default(),
+        Err(error @ CallError::Refused { code: 401 | 403, .. }) => {
+            trusted.believed = false;
+            return Err(error.into());
+        }
+        Err(error) => return Err(error.into()),
+    };
+    trusted.believed = seen.username.as_ref() == Some(&claimed.name)
+        && seen.groups.as_ref().is_some_and(|groups| groups.contains(&claimed.groups[0]));
+    anyhow::ensure!(
+        trusted.believed,
+        "the API server ignores X-Remote-User or X-Remote-Group, and takes us for {:?}; check its --requestheader-* flags",
+        seen.username.unwrap_or_default()
+    );
+    Ok(())
+}

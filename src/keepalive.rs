@@ -1,0 +1,29 @@
+//! Notices peers that have vanished without closing their connection.
+
+use std::io;
+use std::time::Duration;
+
+use h2::{Ping, PingPong};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+/// Without `TCP_NODELAY`, small replies sent back to back stall for 40 ms.
+pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+    SockRef::from(socket).set_tcp_keepalive(&keepalive)
+}
+
+/// Pings once a `period`, and returns when a ping goes unanswered for as long.
+pub(crate) async fn until_silent(mut pings: PingPong, period: Duration) {
+    loop {
+        sleep(period).await;
+        match timeout(period, pings.ping(Ping::opaque())).await {
+            Ok(Ok(_)) => {}
+            // The connection is closing, and its own future says when it is done.
+            Ok(Err(_)) => std::future::pending().await,
+            Err(_) => return,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Prometheus metrics. No label holds anything that a caller chooses, so the number of series is bounded by the policy.
+
+mod flow_control;
+
+use std::sync::OnceLock;
+
+use http::StatusCode;
+use prometheus::core::Collector;
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+
+pub(crate) use self::flow_control::ClassMetrics;
+use self::flow_control::FlowControlMetrics;
+use crate::queue::Queues;
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub(crate) flow_control: FlowControlMetrics,
+    requests: IntCounterVec,
+    /// Indexed by status, to spare each request a look-up by label.
+    requests_by_code: Vec<OnceLock<IntCounter>>,
+    pub(crate) client_connections: IntGauge,
+    pub(crate) upstream_connections: IntGauge,
+    pub(crate) open_streams: IntGauge,
+    pub(crate) rejected_streams: IntCounter,
+    pub(crate) stalled_clients: IntCounter,
+    pub(crate) token_reviews: IntCounterVec,
+    pub(crate) policy: ReloadMetrics,
+    pub(crate) config: ReloadMetrics,
+}
+
+pub(crate) struct ReloadMetrics {
+    reloads: IntCounterVec,
+    last_successful: IntGauge,
+}
+
+impl ReloadMetrics {
+    fn new(registry: &Registry, what: &str) -> Self {
+        let reloads = Opts::new(format!("sluice_{what}_reloads_total"), format!("Reloads of the {what}, by result."));
+        let last = format!("sluice_{what}_last_reload_successful");
+        let metrics = Self {
+            reloads: register(registry, IntCounterVec::new(reloads, &["result"])),
+            last_successful: register(
+                registry,
+                IntGauge::new(last, format!("0 while an older {what} stays in force.")),
+            ),
+        };
+        metrics.last_successful.set(1);
+        for result in ["success", "failure"] {
+            metrics.reloads.with_label_values(&[result]);
+        }
+        metrics
+    }
+
+    pub(crate) fn record(&self, success: bool) {
+        self.last_successful.set(success.into());
+        self.reloads.with_label_values(&[if success { "success" } else { "failure" }]).inc();
+    }
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> C {
+    let metric = metric.expect("metric names are valid");
+    registry.register(Box::new(metric.clone())).expect("metric names are unique");
+    metric
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
+            .expect("metric names are unique");
+        let gauge = |name, help| register(&registry, IntGauge::new(name, help));
+        let counter = |name, help| register(&registry, IntCounter::new(name, help));
+        let counters = |name, help, label| register(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
+        let build = Opts::new("sluice_build_info", "Always 1.").const_label("version", env!("CARGO_PKG_VERSION"));
+        register(&registry, IntGauge::with_opts(build)).set(1);
+        Self {
+            flow_control: FlowControlMetrics::new(&registry),
+            requests: counters("sluice_requests_total", "Replies, the server's and the gateway's own.", "code"),
+            requests_by_code: (0..1000).map(|_| OnceLock::new()).collect(),
+            client_connections: gauge(
+                "sluice_client_connections",
+                "Open connections from clients, apart from tunnels.",
+            ),
+            upstream_connections: gauge(
+                "sluice_upstream_connections",
+                "Open connections to API servers, apart from tunnels.",
+            ),
+            open_streams: gauge(
+                "sluice_open_streams",
+                "Watches, logs, tunnels, and requests that wait for their client.",
+            ),
+            rejected_streams: counter("sluice_rejected_streams_total", "Streams refused by a cap."),
+            stalled_clients: counter(
+                "sluice_stalled_clients_total",
+                "Replies cut off because their client stopped reading.",
+            ),
+            token_reviews: counters("sluice_token_reviews_total", "TokenReviews: valid, invalid or error.", "result"),
+            policy: ReloadMetrics::new(&registry, "policy"),
+            config: ReloadMetrics::new(&registry, "config"),
+            registry,
+        }
+    }
+
+    pub(crate) fn count_request(&self, status: StatusCode) {
+        let counter = &self.requests_by_code[usize::from(status.as_u16())];
+        counter.get_or_init(|| self.requests.with_label_values(&[status.as_str()])).inc();
+    }
+
+    pub(crate) fn render(&self, queues: &Queues) -> prometheus::Result<String> {
+        self.flow_control.refresh_limits(queues);
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+/// Raises a gauge until it is dropped.
+pub(crate) struct Counted(IntGauge, i64);
+
+impl Counted {
+    pub(crate) fn new(gauge: &IntGauge, by: u32) -> Self {
+        gauge.add(by.into());
+        Self(gauge.clone(), by.into())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.sub(self.1);
+    }
+}

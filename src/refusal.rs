@@ -1,0 +1,122 @@
+//! Every answer that the gateway gives in the server's place, as a Kubernetes `Status`.
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Response, StatusCode};
+use serde_json::json;
+use sluice_flowcontrol::RequestError;
+use sluice_flowcontrol::scheduler::Cause;
+
+use crate::transfer::Inflow;
+use crate::upstream::UpstreamError;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{message}")]
+    Malformed { code: StatusCode, message: String },
+    #[error("Unauthorized: {0}")]
+    Unauthorized(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("Too many requests, please try again later: priority level {level:?} refused flow {flow:?} ({})", cause.as_str())]
+    Overloaded { level: String, flow: String, cause: Cause, retry_after: u32 },
+    #[error("Too many requests, please try again later: {0}")]
+    Limited(String),
+    /// We cannot tell who is calling, which is not the caller's fault.
+    #[error("Sluice cannot identify the caller at the moment: {0}")]
+    Unidentified(String),
+    /// The cause names addresses behind the gateway, so it goes to the log alone.
+    #[error("Sluice cannot reach the API server")]
+    Unreachable { cause: String },
+    #[error("The connection between Sluice and the API server broke before it answered")]
+    Lost { cause: String },
+    #[error("Timeout: the API server did not answer in time")]
+    Timeout,
+    #[error("Sluice refuses to forward to itself: its upstream leads back to it")]
+    Loop,
+}
+
+impl From<RequestError> for Refusal {
+    fn from(error: RequestError) -> Self {
+        Self::malformed(StatusCode::from_u16(error.status()).unwrap_or(StatusCode::BAD_REQUEST), error.to_string())
+    }
+}
+
+impl From<UpstreamError> for Refusal {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Unprocessed(cause) => Self::Unreachable { cause },
+            UpstreamError::Lost(cause) | UpstreamError::Reset(cause) => Self::Lost { cause },
+            UpstreamError::Silent => Self::Timeout,
+            UpstreamError::Stalled => Self::malformed(StatusCode::REQUEST_TIMEOUT, error.to_string()),
+            UpstreamError::Upload => Self::malformed(StatusCode::BAD_REQUEST, error.to_string()),
+        }
+    }
+}
+
+impl Refusal {
+    pub(crate) fn malformed(code: StatusCode, message: impl Into<String>) -> Self {
+        Self::Malformed { code, message: message.into() }
+    }
+
+    /// What the log should say beyond the message.
+    pub(crate) fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Unreachable { cause } | Self::Lost { cause } => Some(cause),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn code(&self) -> StatusCode {
+        match self {
+            Self::Malformed { code, .. } => *code,
+            Self::Unauthorized(_) => StatusCode::UNAUTHORIZED,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::Overloaded { .. } | Self::Limited(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Unidentified(_) | Self::Unreachable { .. } => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Lost { .. } => StatusCode::BAD_GATEWAY,
+            Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            Self::Loop => StatusCode::LOOP_DETECTED,
+        }
+    }
+
+    /// client-go repeats any request that is answered with this header, so only those that never ran may have it.
+    fn retry_after(&self) -> Option<u32> {
+        match self {
+            Self::Overloaded { retry_after, .. } => Some(*retry_after),
+            Self::Limited(_) => Some(fastrand::u32(1..=3)),
+            Self::Unidentified(_) | Self::Unreachable { .. } => Some(1),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn to_response(&self) -> Response<Inflow> {
+        let code = self.code();
+        let reason = match code {
+            StatusCode::UNAUTHORIZED => "Unauthorized",
+            StatusCode::FORBIDDEN => "Forbidden",
+            StatusCode::TOO_MANY_REQUESTS => "TooManyRequests",
+            StatusCode::SERVICE_UNAVAILABLE => "ServiceUnavailable",
+            StatusCode::GATEWAY_TIMEOUT | StatusCode::REQUEST_TIMEOUT => "Timeout",
+            code if code.is_client_error() => "BadRequest",
+            _ => "InternalError",
+        };
+        let mut status = json!({
+            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+            "message": self.to_string(), "reason": reason, "code": code.as_u16(),
+        });
+        let mut response = Response::new(Inflow::default());
+        *response.status_mut() = code;
+        let headers = response.headers_mut();
+        if let Some(seconds) = self.retry_after() {
+            status["details"] = json!({ "retryAfterSeconds": seconds });
+            headers.insert(RETRY_AFTER, seconds.into());
+        }
+        let body = Bytes::from(format!("{status}\n"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(CONTENT_LENGTH, body.len().into());
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
+        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        response.map(|_| body.into())
+    }
+}

@@ -1,0 +1,206 @@
+//! Carries a reply's body to the client, and decides when its seats go back and when to give up on either side.
+//!
+//! A reply in its seats is read ahead of a slow client, within a budget. The server holds seats and memory of its own
+//! until it has written a reply out, so a reader that stalled it would hurt its neighbours *behind* the gateway.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::access_log::Record;
+use crate::alarm::Alarm;
+use crate::hold::Hold;
+use crate::transfer::{Inflow, Outflow, Progress};
+use crate::upstream::Upload;
+
+const MAX_READ_AHEAD: usize = 32 * 1024 * 1024;
+const READ_AHEAD_BUDGET: usize = 256 * 1024 * 1024;
+/// While the budget is spent, a reader that holds some of it may take nothing for only this long.
+const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+/// A replay is over when less than this arrives in a window. Mere silence would never come on a busy resource.
+const QUIET_BYTES: u64 = 8 * 1024;
+/// The window is half of the replay so far, within these bounds, so that a pause in a long one is not its end.
+const QUIET_WINDOW: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
+const MAX_REPLAY: Duration = Duration::from_secs(5);
+
+/// The bytes that all replies together have read ahead.
+#[derive(Default)]
+pub(crate) struct ReadAhead(AtomicUsize);
+
+impl ReadAhead {
+    fn is_spent(&self) -> bool {
+        self.0.load(Ordering::Relaxed) >= READ_AHEAD_BUDGET
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// It ends by itself, and soon.
+    Ordinary,
+    /// A watch that begins with the current state. The server sends the headers first, so its work is still to come.
+    Replay,
+    /// It may be quiet for any length of time.
+    Stream,
+}
+
+/// Ready when the body has ended or been aborted.
+pub(crate) struct Relay {
+    body: Inflow,
+    outflow: Outflow,
+    upload: Option<Box<Upload>>,
+    hold: Hold,
+    kind: Kind,
+    record: Option<Box<Record>>,
+    alarm: Alarm,
+    seen: Progress,
+    received_at: Instant,
+    /// When the client last took data, or when data began to wait for it.
+    sent_at: Instant,
+    /// When a replay is next checked for quiet, and what had arrived at the check before.
+    quiet_check: (Instant, u64),
+    read_ahead: usize,
+}
+
+/// The relay is to be dropped, which aborts both sides.
+struct CutOff;
+
+impl Relay {
+    pub(crate) fn new(
+        body: Inflow,
+        outflow: Outflow,
+        upload: Option<Box<Upload>>,
+        hold: Hold,
+        kind: Kind,
+        record: Option<Box<Record>>,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            body,
+            outflow,
+            upload,
+            hold,
+            kind,
+            record,
+            alarm: Alarm::default(),
+            seen: Progress::default(),
+            received_at: now,
+            sent_at: now,
+            quiet_check: (now + QUIET_WINDOW[0], 0),
+            read_ahead: 0,
+        }
+    }
+
+    fn advance(&mut self, cx: &mut Context<'_>) -> Result<Poll<()>, CutOff> {
+        Upload::advance(&mut self.upload, cx).map_err(|_| CutOff)?;
+        let gateway = self.hold.gateway;
+        let seated = self.hold.seated_since().is_some();
+        let ahead = if seated && !gateway.read_ahead.is_spent() { MAX_READ_AHEAD } else { 0 };
+        let poured = self.body.poll_pour(cx, &mut self.outflow, ahead);
+        let now = Instant::now();
+        self.note_progress(now);
+        if self.body.has_arrived() {
+            self.hold.complete(now);
+        }
+        if let Poll::Ready(result) = poured {
+            return result.map(Poll::Ready).map_err(|_| CutOff);
+        }
+
+        let stalled = self.body.buffered() > ahead;
+        if seated || self.read_ahead > 0 {
+            self.claim_read_ahead(self.body.buffered());
+        }
+        let deadlines = [
+            self.hold.track_stall(stalled, now).map_err(|_| CutOff)?,
+            self.watch_replay(stalled, now),
+            self.watch_client(now)?,
+            self.watch_server(stalled, now)?,
+        ];
+        self.alarm.set(cx, deadlines);
+        if self.kind == Kind::Stream && self.body.buffered() == 0 {
+            self.body.shrink();
+        }
+        Ok(Poll::Pending)
+    }
+
+    fn note_progress(&mut self, now: Instant) {
+        let (before, progress) = (self.seen, self.body.progress());
+        if progress.received > before.received {
+            self.received_at = now;
+            self.hold.report(|ending| ending.bytes += progress.received - before.received);
+        }
+        if progress.sent > before.sent || before.sent == before.received && progress != before {
+            self.sent_at = now;
+        }
+        self.seen = progress;
+    }
+
+    fn claim_read_ahead(&mut self, bytes: usize) {
+        if bytes != self.read_ahead {
+            self.hold.gateway.read_ahead.0.fetch_add(bytes.wrapping_sub(self.read_ahead), Ordering::Relaxed);
+            self.read_ahead = bytes;
+        }
+    }
+
+    fn watch_replay(&mut self, stalled: bool, now: Instant) -> Option<Instant> {
+        let elapsed = now - self.hold.seated_since().filter(|_| self.kind == Kind::Replay)?;
+        let (due, received_before) = self.quiet_check;
+        if now < due {
+            return Some(due);
+        }
+        if elapsed < MAX_REPLAY && (stalled || self.seen.received - received_before >= QUIET_BYTES) {
+            self.quiet_check = (now + (elapsed / 2).clamp(QUIET_WINDOW[0], QUIET_WINDOW[1]), self.seen.received);
+            return Some(self.quiet_check.0);
+        }
+        self.hold.report(|ending| ending.excused += now - self.received_at);
+        self.hold.complete(now);
+        self.kind = Kind::Stream;
+        None
+    }
+
+    fn watch_client(&mut self, now: Instant) -> Result<Option<Instant>, CutOff> {
+        if self.body.buffered() == 0 {
+            return Ok(None);
+        }
+        let gateway = self.hold.gateway;
+        let idle = now - self.sent_at;
+        let hoards =
+            self.read_ahead > MAX_READ_AHEAD / 16 && gateway.read_ahead.is_spent() && gateway.queues.is_enforcing();
+        if idle >= gateway.request_timeout || hoards && idle >= SHORT_PATIENCE {
+            gateway.metrics.stalled_clients.inc();
+            return Err(CutOff);
+        }
+        // A reply that has left its seats and still waits for its client counts as a stream.
+        if idle >= SHORT_PATIENCE / 2 && self.hold.seated_since().is_none() {
+            self.hold.open_stream().map_err(|_| CutOff)?;
+        }
+        Ok(Some((self.sent_at + gateway.request_timeout).min(now + SHORT_PATIENCE / 4)))
+    }
+
+    fn watch_server(&mut self, stalled: bool, now: Instant) -> Result<Option<Instant>, CutOff> {
+        if self.kind != Kind::Ordinary || stalled || self.body.has_arrived() {
+            return Ok(None);
+        }
+        let deadline = self.received_at.max(self.sent_at) + self.hold.gateway.upstream_timeout();
+        if now < deadline { Ok(Some(deadline)) } else { Err(CutOff) }
+    }
+}
+
+impl Future for Relay {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.advance(cx).unwrap_or(Poll::Ready(()))
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.claim_read_ahead(0);
+        if let Some(record) = &mut self.record {
+            record.bytes = self.seen.sent;
+        }
+    }
+}

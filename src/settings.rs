@@ -1,0 +1,154 @@
+//! The settings of `sluice serve`. Each is a flag, a `SLUICE_*` variable and a key of the `--config` file.
+
+mod file;
+
+use std::net::{SocketAddr, ToSocketAddrs as _};
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use clap::builder::BoolishValueParser;
+use clap::{ArgMatches, CommandFactory as _, FromArgMatches as _, ValueEnum, value_parser};
+
+use crate::commands::Cli;
+use crate::upstream::Address;
+
+#[derive(clap::Args, Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    /// A YAML file with any of these settings, in camelCase. Flags win over variables, and variables over the file
+    #[arg(long, env = "SLUICE_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Where clients connect, over TLS
+    #[arg(long, env = "SLUICE_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8443", value_parser = address)]
+    pub(crate) listen: SocketAddr,
+    /// Where metrics, probes and debug pages are served, over plain HTTP
+    #[arg(long, env = "SLUICE_ADMIN_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:9464", value_parser = address)]
+    pub(crate) admin_listen: SocketAddr,
+    /// Threads that carry traffic [default: one per core, at most 8]
+    #[arg(long, env = "SLUICE_THREADS", value_name = "N")]
+    pub(crate) threads: Option<NonZeroU16>,
+
+    /// The API server, its CA and the gateway's credential [default: as kubectl, else the Pod's own]
+    #[arg(long, env = "SLUICE_KUBECONFIG", value_name = "FILE", help_heading = "Upstream")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// An API server, in place of the kubeconfig's address
+    #[arg(long, env = "SLUICE_UPSTREAM", value_name = "URL", num_args = 1.., value_delimiter = ',', help_heading = "Upstream")]
+    pub(crate) upstream: Vec<Address>,
+    /// The API server's own --request-timeout. A request may wait in a queue for a quarter of it
+    #[arg(long, env = "SLUICE_REQUEST_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = timeout, help_heading = "Upstream")]
+    pub(crate) request_timeout: Duration,
+
+    /// The serving certificate, followed by its chain [default: self-signed, in --cert-dir]
+    #[arg(long, env = "SLUICE_TLS_CERT_FILE", value_name = "FILE", help_heading = "Certificates")]
+    pub(crate) tls_cert_file: Option<PathBuf>,
+    /// The key of --tls-cert-file
+    #[arg(long, env = "SLUICE_TLS_PRIVATE_KEY_FILE", value_name = "FILE", help_heading = "Certificates")]
+    pub(crate) tls_private_key_file: Option<PathBuf>,
+    /// Where a self-signed certificate is kept [default: sluice in the user's state folder]
+    #[arg(long, env = "SLUICE_CERT_DIR", value_name = "DIR", help_heading = "Certificates")]
+    pub(crate) cert_dir: Option<PathBuf>,
+    /// The authorities of client certificates [default: the cluster's]
+    #[arg(long, env = "SLUICE_CLIENT_CA_FILE", value_name = "FILE", help_heading = "Certificates")]
+    pub(crate) client_ca_file: Option<PathBuf>,
+    /// A front-proxy certificate, under which certificate callers are named upstream [default: they are impersonated]
+    #[arg(long, env = "SLUICE_PROXY_CLIENT_CERT_FILE", value_name = "FILE", help_heading = "Certificates")]
+    pub(crate) proxy_client_cert_file: Option<PathBuf>,
+    /// The key of --proxy-client-cert-file
+    #[arg(long, env = "SLUICE_PROXY_CLIENT_KEY_FILE", value_name = "FILE", help_heading = "Certificates")]
+    pub(crate) proxy_client_key_file: Option<PathBuf>,
+
+    /// A policy file or folder, reloaded when it changes and on SIGHUP
+    #[arg(long, env = "SLUICE_POLICY", value_name = "PATH", num_args = 1.., value_delimiter = ',', help_heading = "Flow control")]
+    pub(crate) policy: Vec<PathBuf>,
+    /// Of Kubernetes' default objects, keep only the mandatory four
+    #[arg(long, env = "SLUICE_NO_DEFAULT_POLICY", value_parser = BoolishValueParser::new(), help_heading = "Flow control")]
+    pub(crate) no_default_policy: bool,
+    /// Whether requests are ever delayed or refused
+    #[arg(
+        long,
+        env = "SLUICE_FLOW_CONTROL",
+        value_name = "MODE",
+        default_value = "enforce",
+        help_heading = "Flow control"
+    )]
+    pub(crate) flow_control: FlowControl,
+    /// The seats that the priority levels share
+    #[arg(long, env = "SLUICE_SEATS", value_name = "N", default_value = "600", value_parser = value_parser!(u32).range(1..=1_000_000), help_heading = "Flow control")]
+    pub(crate) seats: u32,
+    /// The most watches, logs and tunnels that may be open at once
+    #[arg(long, env = "SLUICE_MAX_STREAMS", value_name = "N", default_value = "200000", value_parser = value_parser!(u32).range(1..), help_heading = "Flow control")]
+    pub(crate) max_streams: u32,
+    /// The same, for one user
+    #[arg(long, env = "SLUICE_MAX_STREAMS_PER_USER", value_name = "N", default_value = "10000", value_parser = value_parser!(u32).range(1..), help_heading = "Flow control")]
+    pub(crate) max_streams_per_user: u32,
+
+    /// Which requests are logged
+    #[arg(long, env = "SLUICE_ACCESS_LOG", value_name = "WHICH", default_value = "refused", help_heading = "Logging")]
+    pub(crate) access_log: Logged,
+    /// How log lines are written to standard error
+    #[arg(long, env = "SLUICE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", help_heading = "Logging")]
+    pub(crate) log_format: LogFormat,
+    /// error, warn, info, debug or trace
+    #[arg(long, env = "SLUICE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", help_heading = "Logging")]
+    pub(crate) log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum FlowControl {
+    /// Queue fairly, and refuse what does not fit
+    Enforce,
+    /// Identify, classify, learn and report, but delay and refuse nothing
+    Observe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Logged {
+    All,
+    /// Those that the gateway answers itself, at most ten a second
+    Refused,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Settings {
+    /// Reads this process's command line and environment, and the configuration file as it is now.
+    pub(crate) fn load() -> anyhow::Result<Self> {
+        let parse = |extra: Vec<_>| -> anyhow::Result<ArgMatches> {
+            let mut matches = Cli::command().try_get_matches_from(std::env::args_os().chain(extra))?;
+            Ok(matches.remove_subcommand().context("settings belong to `sluice serve`")?.1)
+        };
+        let mut matches = parse(Vec::new())?;
+        if let Some(path) = matches.get_one::<PathBuf>("config") {
+            matches = parse(file::as_flags(path, &matches).with_context(|| format!("--config {}", path.display()))?)?;
+        }
+        let settings = Self::from_arg_matches(&matches)?;
+        ensure!(
+            settings.tls_cert_file.is_some() == settings.tls_private_key_file.is_some(),
+            "--tls-cert-file and --tls-private-key-file go together"
+        );
+        ensure!(
+            settings.proxy_client_cert_file.is_some() == settings.proxy_client_key_file.is_some(),
+            "--proxy-client-cert-file and --proxy-client-key-file go together"
+        );
+        Ok(settings)
+    }
+}
+
+/// As in Go, `:8443` means every interface.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let first = full.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    first.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:8443".to_owned())
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let sensible = (Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&duration);
+    sensible.then_some(duration).ok_or_else(|| "expected between 100ms and 24h".to_owned())
+}

@@ -1,0 +1,110 @@
+//! The serving side of TLS, and reading PEM files.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context as _, anyhow, ensure};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
+use rustls::pki_types::pem::PemObject as _;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+
+/// A file together with the flag that named it, as errors should show it.
+#[derive(Clone, Copy)]
+pub(crate) struct FlagPath<'a>(pub(crate) &'static str, pub(crate) &'a Path);
+
+impl fmt::Display for FlagPath<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.0, self.1.display())
+    }
+}
+
+impl FlagPath<'_> {
+    pub(crate) fn read(self) -> anyhow::Result<Vec<u8>> {
+        std::fs::read(self.1).with_context(|| self.to_string())
+    }
+}
+
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    let mut provider = aws_lc_rs::default_provider();
+    // Go's own first choice, and quicker than AES-256.
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
+}
+
+pub(crate) fn parse_certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
+    ensure!(!certificates.is_empty(), "holds no PEM certificate");
+    Ok(certificates)
+}
+
+pub(crate) fn load_pair(cert: FlagPath<'_>, key: FlagPath<'_>) -> anyhow::Result<CertifiedKey> {
+    let chain = parse_certificates(&cert.read()?).with_context(|| cert.to_string())?;
+    // The parser's own message could quote the key.
+    let secret = PrivateKeyDer::from_pem_slice(&key.read()?).map_err(|_| anyhow!("{key}: holds no PEM private key"))?;
+    CertifiedKey::from_der(chain, secret, &provider()).with_context(|| format!("{key} does not go with {cert}"))
+}
+
+pub(crate) fn server_config(pair: CertifiedKey) -> anyhow::Result<ServerConfig> {
+    let provider = provider();
+    let any_certificate = Arc::new(ProofOfKey(provider.signature_verification_algorithms));
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(any_certificate)
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+/// Checks only that a client holds its certificate's key. As on the API server, whether the certificate is trusted is
+/// decided per request: a bad one gets a 401 that says why, and may still come with a good token.
+#[derive(Debug)]
+struct ProofOfKey(WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for ProofOfKey {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls12_signature(message, cert, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        // By the bare key, so that a certificate which rustls cannot read gets as far as a 401.
+        let (_, parsed) = x509_parser::parse_x509_certificate(cert).map_err(|_| CertificateError::BadEncoding)?;
+        let key = SubjectPublicKeyInfoDer::from(parsed.public_key().raw);
+        rustls::crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

@@ -1,0 +1,149 @@
+//! Where an API server is, and opening a connection to it.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use bytes::Bytes;
+use h2::Ping;
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{HeaderValue, Uri};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::{Upstream, UpstreamError};
+use crate::headers::{MAX_HEADER_BYTES, MAX_HEADER_COUNT};
+use crate::keepalive;
+use crate::metrics::Counted;
+use crate::transfer::{ChannelBody, STREAM_WINDOW};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const PING_PERIOD: Duration = Duration::from_secs(10);
+const MAX_FRAME: u32 = 256 * 1024;
+/// With this many stalled streams, the connection's window is still half open for the others.
+pub(super) const MAX_STREAMS: usize = 1000;
+const CONNECTION_WINDOW: u32 = (2 * MAX_STREAMS * STREAM_WINDOW) as u32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Address {
+    authority: Authority,
+    /// Some hosted clusters live under a path. Empty otherwise.
+    prefix: String,
+}
+
+impl FromStr for Address {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let url: Uri = text.parse().context("not a URL")?;
+        match url.authority() {
+            Some(authority) if url.scheme() == Some(&Scheme::HTTPS) && !authority.as_str().contains('@') => {
+                Ok(Self { authority: authority.clone(), prefix: url.path().trim_end_matches('/').to_owned() })
+            }
+            _ => bail!("expected a URL such as https://127.0.0.1:6443"),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "https://{}{}", self.authority, self.prefix)
+    }
+}
+
+impl Address {
+    pub(crate) fn host_and_port(&self) -> (&str, u16) {
+        (self.authority.host().trim_matches(['[', ']']), self.authority.port_u16().unwrap_or(443))
+    }
+
+    pub(super) fn host_header(&self) -> Result<HeaderValue, http::Error> {
+        Ok(self.authority.as_str().try_into()?)
+    }
+
+    /// The caller's path and query, byte for byte.
+    pub(super) fn target(&self, uri: &Uri) -> Result<PathAndQuery, http::Error> {
+        let target = uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        if self.prefix.is_empty() { Ok(target) } else { Ok(format!("{}{target}", self.prefix).try_into()?) }
+    }
+
+    pub(super) fn absolute(&self, uri: &Uri) -> Result<Uri, http::Error> {
+        Uri::builder().scheme(Scheme::HTTPS).authority(self.authority.clone()).path_and_query(self.target(uri)?).build()
+    }
+}
+
+pub(super) enum Connection {
+    Http2(h2::client::SendRequest<Bytes>),
+    Http1(http1::SendRequest<ChannelBody>),
+}
+
+/// The connection is driven by a task on the calling thread, and closes when its last handle and stream are gone.
+pub(super) async fn open(
+    upstream: &Upstream,
+    address: &Address,
+    tls: Arc<ClientConfig>,
+) -> Result<Connection, UpstreamError> {
+    let opening = async {
+        let (host, port) = address.host_and_port();
+        let name = ServerName::try_from(upstream.credentials.server_name.as_deref().unwrap_or(host).to_owned())?;
+        let socket = TcpStream::connect((host, port)).await?;
+        keepalive::tune(&socket)?;
+        let stream = TlsConnector::from(tls).connect(name, socket).await?;
+        let counted = Counted::new(&upstream.connections, 1);
+        if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
+            open_http2(stream, counted).await
+        } else {
+            open_http1(stream, counted).await
+        }
+    };
+    let opened = tokio::time::timeout(CONNECT_TIMEOUT, opening).await.unwrap_or_else(|_| bail!("timed out"));
+    opened.map_err(|error| UpstreamError::Unprocessed(format!("connecting to {address}: {error:#}")))
+}
+
+async fn open_http2(stream: TlsStream<TcpStream>, counted: Counted) -> anyhow::Result<Connection> {
+    let (sender, mut connection) = h2::client::Builder::new()
+        .enable_push(false)
+        .initial_window_size(STREAM_WINDOW as u32)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
+        .max_header_list_size(MAX_HEADER_BYTES as u32)
+        // These guards close the whole connection, so one caller's behaviour would end everybody's streams.
+        .max_local_error_reset_streams(None)
+        .data_frame_budget(usize::MAX / 2)
+        .handshake(stream)
+        .await?;
+    let mut pings = connection.ping_pong().expect("taken once");
+    // The server's settings come before its answer, so from then on we know how many streams it allows.
+    tokio::select! {
+        pong = pings.ping(Ping::opaque()) => pong?,
+        closed = &mut connection => bail!("closed at once: {closed:?}"),
+    };
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            _ = connection => {}
+            () = keepalive::until_silent(pings, PING_PERIOD) => tracing::warn!("an upstream connection stopped answering pings"),
+        }
+        drop(counted);
+    });
+    Ok(Connection::Http2(sender))
+}
+
+async fn open_http1(stream: TlsStream<TcpStream>, counted: Counted) -> anyhow::Result<Connection> {
+    let mut builder = http1::Builder::new();
+    builder.max_buf_size(MAX_HEADER_BYTES).max_headers(MAX_HEADER_COUNT);
+    let (mut sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(async move {
+        // A failure reaches whoever is waiting for a reply on it.
+        let _ = connection.with_upgrades().await;
+        drop(counted);
+    });
+    sender.ready().await?;
+    Ok(Connection::Http1(sender))
+}

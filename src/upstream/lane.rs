@@ -1,0 +1,226 @@
+//! One thread's connections to one server under one credential. More are opened as their streams fill up.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use h2::Reason;
+use h2::client::ResponseFuture;
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::{HeaderValue, Request, Response, Version};
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use parking_lot::Mutex;
+
+use super::connect::{self, Address, Connection, MAX_STREAMS};
+use super::{Call, Credential, Route, Upload, Upstream, UpstreamError};
+use crate::transfer::{self, ChannelBody, Inflow, Outflow};
+
+const MAX_IDLE_HTTP1: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Lane {
+    pooled: Mutex<Pooled>,
+    /// Held while an HTTP/2 connection opens, so that a burst waits for it and does not open one each.
+    opening: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Pooled {
+    http2: Vec<Arc<Multiplexed>>,
+    idle_http1: Vec<http1::SendRequest<ChannelBody>>,
+    lacks_http2: bool,
+    /// How many attempts to connect have failed, and why the last one did.
+    failures: (u64, String),
+}
+
+struct Multiplexed {
+    sender: Mutex<h2::client::SendRequest<Bytes>>,
+    streams: AtomicUsize,
+}
+
+/// Room for one request on a connection.
+pub(crate) struct Lease(Held);
+
+enum Held {
+    Stream(Stream),
+    Connection { sender: Box<http1::SendRequest<ChannelBody>>, home: Option<Arc<Lane>> },
+}
+
+struct Stream(Arc<Multiplexed>);
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.0.streams.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+pub(super) struct PendingHead {
+    reply: PendingReply,
+    lease: Option<Lease>,
+}
+
+enum PendingReply {
+    Http2(ResponseFuture),
+    Http1(BoxFuture<'static, Result<Response<Incoming>, UpstreamError>>),
+}
+
+impl Lane {
+    pub(super) async fn link(
+        self: &Arc<Self>,
+        upstream: &Upstream,
+        address: &Address,
+        route: Route,
+    ) -> Result<Lease, UpstreamError> {
+        match self.pooled(route) {
+            Some(lease) => Ok(lease),
+            None => Box::pin(self.open(upstream, address, route)).await,
+        }
+    }
+
+    fn pooled(self: &Arc<Self>, route: Route) -> Option<Lease> {
+        if route.dedicated {
+            return None;
+        }
+        let mut pooled = self.pooled.lock();
+        let mut index = 0;
+        while let Some(connection) = pooled.http2.get(index) {
+            let mut sender = connection.sender.lock();
+            // An error here is a GOAWAY or a closed connection. Streams that it still has carry on.
+            if let Poll::Ready(Err(_)) = sender.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                drop(sender);
+                pooled.http2.remove(index);
+            } else if connection.streams.load(Ordering::Relaxed) < sender.current_max_send_streams().min(MAX_STREAMS) {
+                connection.streams.fetch_add(1, Ordering::Relaxed);
+                return Some(Lease(Held::Stream(Stream(connection.clone()))));
+            } else {
+                index += 1;
+            }
+        }
+        pooled.idle_http1.retain(|sender| !sender.is_closed());
+        let ready = pooled.idle_http1.iter().rposition(http1::SendRequest::is_ready)?;
+        Some(Lease(Held::Connection { sender: Box::new(pooled.idle_http1.remove(ready)), home: Some(self.clone()) }))
+    }
+
+    async fn open(
+        self: &Arc<Self>,
+        upstream: &Upstream,
+        address: &Address,
+        route: Route,
+    ) -> Result<Lease, UpstreamError> {
+        let http1_only = route.dedicated || route.credential == Credential::Anonymous;
+        let (lacks_http2, failures) = {
+            let pooled = self.pooled.lock();
+            (pooled.lacks_http2, pooled.failures.0)
+        };
+        let mut turn = None;
+        if !http1_only && !lacks_http2 {
+            turn = Some(self.opening.lock().await);
+            if let Some(lease) = self.pooled(route) {
+                return Ok(lease);
+            }
+            let pooled = self.pooled.lock();
+            // Those who waited for a failed attempt share its result, or each would sit out a timeout of its own.
+            if pooled.failures.0 != failures {
+                return Err(UpstreamError::Unprocessed(pooled.failures.1.clone()));
+            }
+            turn.take_if(|_| pooled.lacks_http2);
+        }
+        let opened = connect::open(upstream, address, upstream.credentials.tls(route.credential, http1_only)).await;
+        let mut pooled = self.pooled.lock();
+        if !http1_only {
+            pooled.lacks_http2 = matches!(opened, Ok(Connection::Http1(_)));
+        }
+        let held = match opened.inspect_err(|error| pooled.failures = (pooled.failures.0 + 1, error.to_string()))? {
+            Connection::Http2(sender) => {
+                let connection = Arc::new(Multiplexed { sender: Mutex::new(sender), streams: AtomicUsize::new(1) });
+                pooled.http2.push(connection.clone());
+                Held::Stream(Stream(connection))
+            }
+            Connection::Http1(sender) => {
+                Held::Connection { sender: Box::new(sender), home: (!route.dedicated).then(|| self.clone()) }
+            }
+        };
+        drop(turn);
+        Ok(Lease(held))
+    }
+}
+
+impl Lease {
+    pub(super) fn start(
+        mut self,
+        address: &Address,
+        mut request: Request<()>,
+        body: Inflow,
+    ) -> Result<Call, UpstreamError> {
+        let malformed = |error: http::Error| UpstreamError::Reset(format!("building the request: {error}"));
+        let (reply, outflow): (_, Option<Outflow>) = match &mut self.0 {
+            Held::Stream(Stream(connection)) => {
+                *request.uri_mut() = address.absolute(request.uri()).map_err(malformed)?;
+                *request.version_mut() = Version::HTTP_2;
+                // A handle that has just opened a stream refuses another until that one is on the wire; a clone does not.
+                let sent = connection.sender.lock().clone().send_request(request, body.is_empty());
+                let (reply, stream) = sent.map_err(|error| UpstreamError::Unprocessed(error.to_string()))?;
+                (PendingReply::Http2(reply), (!body.is_empty()).then(|| stream.into()))
+            }
+            Held::Connection { sender, home } => {
+                *request.uri_mut() = address.target(request.uri()).map_err(malformed)?.into();
+                *request.version_mut() = Version::HTTP_11;
+                let headers = request.headers_mut();
+                headers.insert(HOST, address.host_header().map_err(malformed)?);
+                // Said outright, since hyper would drop a GET's body of unknown length.
+                if !body.is_empty() && !headers.contains_key(CONTENT_LENGTH) {
+                    headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+                }
+                // The reply may end before a streamed upload does, which would leave the connection mid-request.
+                home.take_if(|_| !body.has_arrived());
+                let (outflow, channel) = (!body.is_empty()).then(|| transfer::channel(None)).unzip();
+                let reply = sender.try_send_request(request.map(|()| channel.unwrap_or_default()));
+                let reply = async move {
+                    reply.await.map_err(|error| match error.message() {
+                        Some(_) => UpstreamError::Unprocessed(error.into_error().to_string()),
+                        None => UpstreamError::Lost(error.into_error().to_string()),
+                    })
+                };
+                (PendingReply::Http1(Box::pin(reply)), outflow.map(Outflow::from))
+            }
+        };
+        let upload = outflow.map(|outflow| Box::new(Upload { body, outflow }));
+        Ok(Call { head: PendingHead { reply, lease: Some(self) }, upload, uploaded: 0 })
+    }
+
+    /// Gives the connection back after a complete reply. Merely dropping a lease closes an HTTP/1.1 connection.
+    pub(crate) fn recycle(self) {
+        if let Held::Connection { sender, home: Some(lane) } = self.0 {
+            let mut pooled = lane.pooled.lock();
+            if pooled.idle_http1.len() < MAX_IDLE_HTTP1 {
+                pooled.idle_http1.push(*sender);
+            }
+        }
+    }
+}
+
+impl PendingHead {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<Inflow>, UpstreamError>> {
+        let reply = match &mut self.reply {
+            PendingReply::Http2(reply) => ready!(Pin::new(reply).poll(cx)).map_err(diagnose)?.map(Inflow::from),
+            PendingReply::Http1(reply) => ready!(reply.as_mut().poll(cx))?.map(Inflow::from),
+        };
+        let lease = self.lease.take().expect("not polled after the head has come");
+        Poll::Ready(Ok(reply.map(|body| body.holding(lease))))
+    }
+}
+
+fn diagnose(error: h2::Error) -> UpstreamError {
+    // h2 shows a peer's GOAWAY only to the streams above the last one that the peer says it took.
+    if error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) {
+        UpstreamError::Unprocessed(error.to_string())
+    } else if error.is_reset() {
+        UpstreamError::Reset(error.to_string())
+    } else {
+        UpstreamError::Lost(error.to_string())
+    }
+}
