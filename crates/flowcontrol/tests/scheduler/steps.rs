@@ -1,0 +1,250 @@
+//! Single decisions.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use sluice_flowcontrol::scheduler::{Arrival, Cause, Ending, LevelId, Limits, Scheduler, Ticket, Verdict};
+use sluice_flowcontrol::{LevelConfig, LimitResponse, Policy, Queuing, flow_hash};
+
+use crate::{level, shape};
+
+const GET: &str = "GET /api/v1/namespaces/a/pods/p";
+const LIST: &str = "GET /api/v1/namespaces/a/pods";
+
+struct Desk {
+    scheduler: Scheduler<()>,
+    levels: Vec<LevelId>,
+    now: Duration,
+}
+
+impl Desk {
+    fn new(seats: u32, levels: &[LevelConfig]) -> Self {
+        let mut scheduler = Scheduler::new(seats, 1);
+        Self { levels: scheduler.configure(levels, Duration::ZERO), scheduler, now: Duration::ZERO }
+    }
+
+    fn arrive(&mut self, user: &str, line: &str) -> Ticket {
+        let arrival = Arrival { level: self.levels[0], flow: flow_hash("s", user), shape: shape(line), payload: () };
+        self.scheduler.arrive(arrival, self.now)
+    }
+
+    fn runs(&self, ticket: Ticket) -> bool {
+        matches!(self.scheduler.verdict(ticket), Verdict::Run { .. })
+    }
+
+    fn cause(&self, ticket: Ticket) -> Option<Cause> {
+        if let Verdict::Refuse { cause, .. } = self.scheduler.verdict(ticket) { Some(cause) } else { None }
+    }
+
+    fn finish(&mut self, ticket: Ticket, millis: u64, ending: Ending) {
+        self.now += Duration::from_millis(millis);
+        self.scheduler.leave(ticket, ending, self.now);
+    }
+
+    /// Runs a request on its own, and returns the seats that it took.
+    fn serve(&mut self, user: &str, line: &str, millis: u64, ending: Ending) -> u32 {
+        let ticket = self.arrive(user, line);
+        let Verdict::Run { seats } = self.scheduler.verdict(ticket) else { panic!("the level is idle") };
+        self.finish(ticket, millis, ending);
+        seats
+    }
+}
+
+fn ok(bytes: u64) -> Ending {
+    Ending { status: Some(200), complete: true, bytes, ..Ending::default() }
+}
+
+fn one_queue(length: u32) -> LevelConfig {
+    let response = LimitResponse::Queue(Queuing { queues: 1, hand_size: 1, queue_length_limit: length });
+    LevelConfig { response, ..level("only", 1, 0) }
+}
+
+#[test]
+fn the_default_policy_has_the_servers_limits() {
+    let desk = Desk::new(600, Policy::builtin().levels());
+    let limits = |name: &str| desk.scheduler.levels().find(|level| level.config.name == name).unwrap().limits;
+    let recorded = [
+        ("catch-all", 13, 13, 613),
+        ("exempt", 0, 0, 600),
+        ("global-default", 24, 49, 649),
+        ("leader-election", 25, 25, 625),
+        ("node-high", 73, 98, 698),
+        ("system", 50, 74, 674),
+        ("workload-high", 49, 98, 698),
+        ("workload-low", 24, 245, 845),
+    ];
+    for (name, lower, nominal, upper) in recorded {
+        assert_eq!(limits(name), Limits { lower, nominal, upper }, "{name}");
+    }
+}
+
+#[test]
+fn a_flow_may_park_its_hand_times_the_queue_length() {
+    let mut desk = Desk::new(1, &[level("only", 1, 0)]);
+    let tickets: Vec<_> = (0..1 + 6 * 50 + 1).map(|_| desk.arrive("noisy", GET)).collect();
+    let refused: Vec<_> = tickets.iter().filter_map(|&ticket| desk.cause(ticket)).collect();
+    assert_eq!(refused, [Cause::QueueFull]);
+}
+
+#[test]
+fn a_reject_level_refuses_at_its_limit_and_runs_one_at_zero_shares() {
+    for (shares, limit) in [(1, 3), (0, 1)] {
+        let reject = LevelConfig { response: LimitResponse::Reject, ..level("reject", shares, 0) };
+        let mut desk = Desk::new(6, &[reject, level("other", 1, 0)]);
+        let tickets: Vec<_> = (0..=limit).map(|user| desk.arrive(&user.to_string(), GET)).collect();
+        assert!(tickets[..limit].iter().all(|&ticket| desk.runs(ticket)));
+        assert_eq!(desk.cause(tickets[limit]), Some(Cause::ConcurrencyLimit));
+    }
+}
+
+#[test]
+fn a_queue_level_without_shares_runs_only_on_borrowed_seats() {
+    for (borrowing_limit_percent, runs) in [(None, true), (Some(100), false)] {
+        let pauper = LevelConfig { borrowing_limit_percent, ..level("pauper", 0, 0) };
+        let mut desk = Desk::new(10, &[pauper, level("lender", 1, 50)]);
+        let ticket = desk.arrive("user", GET);
+        assert_eq!(desk.runs(ticket), runs);
+    }
+}
+
+#[test]
+fn borrowing_stops_at_the_upper_limit() {
+    let capped = LevelConfig { borrowing_limit_percent: Some(50), ..level("capped", 1, 0) };
+    let mut desk = Desk::new(100, &[capped, level("lender", 9, 100)]);
+    let tickets: Vec<_> = (0..50).map(|_| desk.arrive("noisy", GET)).collect();
+    assert_eq!(tickets.iter().filter(|&&ticket| desk.runs(ticket)).count(), 15);
+}
+
+#[test]
+fn exempt_requests_never_wait() {
+    let mut desk = Desk::new(1, &[LevelConfig { response: LimitResponse::Exempt, ..level("exempt", 0, 0) }]);
+    let tickets: Vec<_> = (0..1000).map(|_| desk.arrive("admin", LIST)).collect();
+    assert!(tickets.iter().all(|&ticket| desk.runs(ticket)));
+}
+
+#[test]
+fn the_reserve_is_bounded() {
+    let mut desk = Desk::new(8, &[level("only", 1, 0)]);
+    let tickets: Vec<_> = (0..100).map(|user| desk.arrive(&user.to_string(), GET)).collect();
+    assert_eq!(tickets.iter().filter(|&&ticket| desk.runs(ticket)).count(), 8 + 4);
+}
+
+#[test]
+fn a_flow_that_fills_its_queue_with_lists_still_gets_its_narrow_requests_in() {
+    let mut desk = Desk::new(10, &[one_queue(2)]);
+    let lists = [(); 3].map(|()| desk.arrive("noisy", LIST));
+    let (get, put) = (desk.arrive("noisy", GET), desk.arrive("noisy", GET));
+    assert!(desk.runs(lists[0]) && desk.runs(get));
+    assert_eq!((desk.cause(put), desk.cause(lists[2])), (None, Some(Cause::QueueFull)));
+    assert_eq!(desk.scheduler.next_decided(), Some(lists[2]));
+    desk.finish(get, 1, ok(100));
+    assert!(desk.runs(put) && !desk.runs(lists[1]));
+}
+
+#[test]
+fn a_request_is_charged_while_it_runs() {
+    let mut desk = Desk::new(3, &[level("only", 1, 0)]);
+    let (_long, _brief) = (desk.arrive("slow", GET), desk.arrive("slow", GET));
+    let mut running = desk.arrive("quick", GET);
+    let second = desk.arrive("slow", GET);
+    // "slow" has finished nothing, so only its running time can keep it from winning a seat.
+    for _ in 0..20 {
+        let next = desk.arrive("quick", GET);
+        desk.finish(running, 100, ok(100));
+        assert!(desk.runs(next) && !desk.runs(second));
+        running = next;
+    }
+}
+
+#[test]
+fn a_lists_cost_starts_high_rises_at_once_and_falls_slowly() {
+    let mut desk = Desk::new(600, &[level("only", 1, 0)]);
+    let sizes = [1000, 1000, 1_500_000, 1000, 1000];
+    assert_eq!(sizes.map(|bytes| desk.serve("user", LIST, 1, ok(bytes))), [32, 1, 1, 16, 14]);
+    assert_eq!(desk.serve("user", "GET /api/v1/namespaces/b/pods", 1, ok(0)), 32, "another namespace is unknown");
+}
+
+#[test]
+fn failed_and_cut_replies_do_not_make_a_shape_cheap() {
+    let mut desk = Desk::new(600, &[level("only", 1, 0)]);
+    let endings = [Ending { status: Some(403), ..ok(100) }, Ending { complete: false, ..ok(100) }, Ending::default()];
+    for ending in endings.into_iter().chain([ok(100)]) {
+        assert_eq!(desk.serve("user", LIST, 1, ending), 32);
+    }
+}
+
+#[test]
+fn time_counts_where_bytes_hide_the_work_and_a_slow_client_never_does() {
+    let slow_client = Ending { excused: Duration::from_millis(499), ..ok(100) };
+    let cases = [
+        ("GET /api/v1/pods?labelSelector=a", ok(100), 32),
+        ("GET /api/v1/pods", Ending { compressed: true, ..ok(100) }, 32),
+        ("GET /api/v1/pods?labelSelector=a", slow_client, 1),
+        ("PUT /api/v1/namespaces/a/pods/p", ok(100), 1),
+    ];
+    for (line, ending, seats) in cases {
+        let mut desk = Desk::new(600, &[level("only", 1, 0)]);
+        desk.serve("user", GET, 1, ok(100));
+        desk.serve("user", line, 500, ending);
+        assert_eq!(desk.serve("user", line, 500, ending), seats, "{line}");
+    }
+}
+
+#[test]
+fn one_flows_large_objects_do_not_make_its_neighbours_requests_wide() {
+    let mut desk = Desk::new(600, &[level("only", 1, 0)]);
+    desk.serve("quiet", GET, 1, ok(100));
+    desk.serve("noisy", GET, 1, ok(1_000_000));
+    assert_eq!(["quiet", "noisy"].map(|user| desk.serve(user, GET, 1, ok(100))), [1, 11]);
+}
+
+#[test]
+fn retry_after_is_jittered_and_grows_only_for_the_flow_that_is_refused() {
+    let mut desk = Desk::new(1, &[LevelConfig { response: LimitResponse::Reject, ..level("reject", 1, 0) }]);
+    desk.arrive("noisy", GET);
+    let mut refusal = |user| {
+        let ticket = desk.arrive(user, GET);
+        let Verdict::Refuse { retry_after, .. } = desk.scheduler.verdict(ticket) else { panic!("the level is full") };
+        desk.finish(ticket, 0, Ending::default());
+        retry_after
+    };
+    let late: BTreeSet<u32> = (0..250).map(|_| refusal("noisy")).collect::<Vec<_>>()[150..].iter().copied().collect();
+    assert_eq!(late, (4..=9).collect());
+    assert!((1..=2).contains(&refusal("quiet")));
+}
+
+#[test]
+fn a_removed_level_finishes_its_requests_and_then_gives_up_its_shares() {
+    let mut desk = Desk::new(2, &[level("old", 1, 0), level("kept", 1, 0)]);
+    let [first, second] = [(); 2].map(|()| desk.arrive("user", GET));
+    desk.scheduler.configure(&[level("kept", 1, 0)], desk.now);
+    let state =
+        |desk: &Desk| desk.scheduler.levels().map(|level| (level.draining, level.limits.nominal)).collect::<Vec<_>>();
+    assert_eq!(state(&desk), [(true, 1), (false, 1)]);
+    desk.finish(first, 1, ok(1));
+    assert!(desk.runs(second));
+    desk.finish(second, 1, ok(1));
+    assert_eq!(state(&desk), [(false, 2)]);
+}
+
+#[test]
+fn observing_releases_what_waits_and_refuses_nothing() {
+    let mut desk = Desk::new(1, &[one_queue(1)]);
+    let mut tickets = vec![desk.arrive("noisy", LIST), desk.arrive("noisy", LIST)];
+    desk.scheduler.set_enforcing(false, desk.now);
+    tickets.extend((0..10).map(|_| desk.arrive("noisy", LIST)));
+    assert!(tickets.iter().all(|&ticket| desk.runs(ticket)));
+}
+
+#[test]
+fn a_million_users_leave_a_bounded_memory() {
+    let mut desk = Desk::new(600, &[level("only", 1, 0)]);
+    let shape = shape(GET);
+    for flow in 0..1_000_000_u64 {
+        let arrival =
+            Arrival { level: desk.levels[0], flow: flow.wrapping_mul(0x9e37_79b9_7f4a_7c15), shape, payload: () };
+        let ticket = desk.scheduler.arrive(arrival, desk.now);
+        desk.finish(ticket, 0, ok(100));
+    }
+    assert!(desk.scheduler.remembered() < 70_000, "{}", desk.scheduler.remembered());
+}
