@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sluice_testbed::upstream::Options;
-use sluice_testbed::{Credential, Endpoint, Launch, Port, Upstream, User};
+use sluice_testbed::{Authority, Credential, Endpoint, Launch, Port, Upstream, User};
 
 use crate::support::{GATEWAY_USER, POD, Rig, launch, schema, schema_of};
 
@@ -73,7 +73,7 @@ async fn a_wrong_key_or_value_in_the_file_is_named() -> Result<()> {
 
 #[tokio::test]
 async fn a_wrong_flag_is_a_usage_error() -> Result<()> {
-    for flag in ["--seatz=10", "--seats=plenty", "--seats=0", "--request-timeout=soon", "--tls-cert-file=alone.crt"] {
+    for flag in ["--seatz=10", "--seats=plenty", "--seats=0", "--request-timeout=soon"] {
         let exit = launch()?.args([flag]).exit().await?;
         assert_eq!(exit.status.code(), Some(2), "{flag}: {exit:?}");
     }
@@ -91,7 +91,7 @@ async fn the_upstream_flag_replaces_the_kubeconfigs_address() -> Result<()> {
 
 #[tokio::test]
 async fn the_client_ca_flag_replaces_the_clusters() -> Result<()> {
-    let authority = sluice_testbed::Authority::new("our own")?;
+    let authority = Authority::new("our own")?;
     let rig = Rig::with(Options::default(), |launch| {
         Ok(launch.file("clients.crt", authority.pem())?.args(["--client-ca-file", "clients.crt"]))
     })

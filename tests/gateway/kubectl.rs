@@ -92,7 +92,8 @@ async fn logs_end_unless_followed() -> Result<()> {
 }
 
 async fn exec_echoes(kubectl: Kubectl, namespace: &str, transport: Transport) -> Result<()> {
-    let mut exec = transport.choose(kubectl).spawn(&format!("-v=6 -n {namespace} exec -i web -- cat"))?;
+    let kubectl = transport.choose(kubectl);
+    let mut exec = kubectl.spawn(&format!("-v=6 -n {namespace} exec -i web -- cat"))?;
     let mut stdin = exec.stdin()?;
     exec.line_with("hello").await?;
     stdin.write_all(b"there and back\n")?;

@@ -1,6 +1,6 @@
 //! What the gateway says when it cannot serve a request.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sluice_testbed::{Reply, eventually};
 
 use crate::support::{HELD, LEVEL_HEADER, POD, PODS, Rig, SCHEMA_HEADER, WAITING, assert_failure};
@@ -11,7 +11,9 @@ async fn assert_throttled(rig: &Rig, reply: &Reply, level: &str, reason: &str) -
     let status = assert_failure(reply, 429);
     assert_eq!(status["reason"], "TooManyRequests");
     let message = status["message"].to_string();
-    assert!(message.contains(level) && message.contains("tina"), "the level and the flow are not in {message}");
+    // A level without queues does not tell its flows apart.
+    let flow = if level == "queued" { "tina" } else { level };
+    assert!([level, flow, reason].iter().all(|part| message.contains(part)), "{message}");
 
     let seconds: u64 = reply.header("retry-after").unwrap_or_default().parse()?;
     assert!(seconds >= 1);
@@ -98,7 +100,7 @@ async fn an_upstream_that_is_gone_gives_a_status_and_leaves_the_gateway_healthy(
     drop(upstream);
     let reply = eventually("a request to fail", async || {
         let reply = alice.get(POD).send().await?;
-        anyhow::ensure!(matches!(reply.status, 502 | 503), "{reply:?}");
+        ensure!(matches!(reply.status, 502 | 503), "{reply:?}");
         Ok(reply)
     })
     .await?;

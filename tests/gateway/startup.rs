@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use sluice_testbed::{Credential, Endpoint, Gateway, Grant, Launch, Pki, Port, Process, Tools, Upstream, User};
 
-use crate::support::{Mode, POD, Rig, WATCH, cluster, launch, launch_before, real_gateway};
+use crate::support::{Mode, POD, Rig, WATCH, cluster, launch, launch_before, real_gateway, schema};
 
 /// Starts with no flags from `~/.kube/config`, and pastes the line that the gateway prints into a shell.
 async fn printed_line_works(launch: Launch, kubeconfig: Value) -> Result<()> {
@@ -140,6 +140,17 @@ async fn a_file_that_is_missing_or_wrong_is_named_with_its_flag() -> Result<()> 
 }
 
 #[tokio::test]
+async fn a_certificate_without_its_key_names_the_missing_flag() -> Result<()> {
+    let upstream = Upstream::start().await?;
+    let pairs =
+        [("--tls-cert-file", "--tls-private-key-file"), ("--proxy-client-cert-file", "--proxy-client-key-file")];
+    for (given, missing) in pairs {
+        assert_fails(launch_before(&upstream)?.args([given, "alone.crt"]), &[missing]).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_key_that_is_not_the_certificates_is_named() -> Result<()> {
     let upstream = Upstream::start().await?;
     let (one, other) = (upstream.pki().ca.serving()?, upstream.pki().ca.serving()?);
@@ -161,7 +172,7 @@ async fn a_port_in_use_is_named_with_its_flag() -> Result<()> {
 #[tokio::test]
 async fn a_wrong_policy_stops_it_from_starting() -> Result<()> {
     let upstream = Upstream::start().await?;
-    let wrong = crate::support::schema("mine", "get", "pods").replace("rules:", "rulez:");
+    let wrong = schema("mine", "get", "pods").replace("rules:", "rulez:");
     assert_fails(launch_before(&upstream)?.policy(&wrong)?, &["policy.yaml", "rulez"]).await?;
     assert_fails(launch_before(&upstream)?.args(["--policy", "absent.yaml"]), &["absent.yaml"]).await
 }

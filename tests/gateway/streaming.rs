@@ -79,7 +79,7 @@ async fn an_upload_that_breaks_off_does_not_look_complete_upstream() -> Result<(
 
         let (received, aborted) = tokio::join!(call.body(), body.abort());
         aborted?;
-        assert!(received.is_err());
+        assert!(received.is_err_and(|error| error.is::<hyper::Error>()));
         Ok(())
     })
     .await

@@ -69,15 +69,13 @@ async fn a_reader_that_has_stopped_is_cut_off() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_upload_that_has_stopped_is_cut_off() -> Result<()> {
+async fn an_upload_that_has_stopped_times_out() -> Result<()> {
     let rig = impatient_rig().await?;
     let uploads =
         Protocol::BOTH.map(|protocol| rig.alice().over(protocol).post(PODS).header("content-length", "100").upload());
     for (_body, pending) in uploads {
-        // A refusal and a reset are both fine.
-        if let Ok(reply) = sluice_testbed::in_time("the upload to be cut off", pending.opened()).await? {
-            assert!(reply.status >= 400, "{reply:?}");
-        }
+        let reply = pending.reply().await?;
+        assert!(matches!(reply.status, 408 | 504), "{reply:?}");
     }
     rig.settle().await
 }

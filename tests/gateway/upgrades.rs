@@ -1,8 +1,8 @@
 //! Tunnels for exec, attach and port-forward, seen byte by byte from both ends.
 
 use anyhow::{Result, ensure};
-use sluice_testbed::{Credential, Protocol, User, eventually};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use sluice_testbed::{Credential, Protocol, User, eventually, in_time};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::support::{EXEC, POD, PODS, Rig, SEATS, STREAMS, WAITING};
 use crate::wire::{self, SPDY, WEBSOCKET, Wire};
@@ -118,7 +118,7 @@ async fn a_tunnel_counts_as_a_stream_until_its_client_vanishes() -> Result<()> {
 
     drop(client);
     // An orderly close and a reset are both fine.
-    let _ = sluice_testbed::in_time("the upstream's end to close", wire::rest(&mut server)).await?;
+    let _ = in_time("the upstream's end to close", server.read(&mut [0])).await?;
     drop(server);
     rig.settle().await
 }

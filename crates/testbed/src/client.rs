@@ -146,7 +146,7 @@ pub struct Request {
 impl Request {
     /// Adds a header line, beside any of the same name.
     pub fn header(mut self, name: &str, value: &str) -> Self {
-        self.head = self.head.header(name, value);
+        self.head = self.head.header(name, value.as_bytes());
         self
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A cluster holds nothing that belongs to a Tokio runtime, so tests can share one in a static.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 
@@ -227,7 +227,7 @@ impl Cluster {
         let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
         eventually(&format!("{user} to be allowed {attributes}"), async || {
             let answer = self.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review.clone()).await?;
-            anyhow::ensure!(answer["status"]["allowed"] == true, "{}", answer["status"]);
+            ensure!(answer["status"]["allowed"] == true, "{}", answer["status"]);
             Ok(())
         })
         .await

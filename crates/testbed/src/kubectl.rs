@@ -18,7 +18,7 @@ pub struct Kubectl {
 impl Kubectl {
     pub fn new(server: &Endpoint, credential: &Credential) -> Result<Self> {
         let home = Scratch::new()?;
-        home.write(".kube/config", server.kubeconfig(credential).to_string())?;
+        home.write("kubeconfig", server.kubeconfig(credential).to_string())?;
         Ok(Self { binary: Tools::find()?.kubectl, home, variables: Vec::new() })
     }
 
@@ -27,9 +27,11 @@ impl Kubectl {
         self
     }
 
-    /// Starts kubectl with `arguments`, which are split at spaces.
+    /// Starts kubectl with `arguments`, which are split at spaces. Its files last as long as `self`.
     pub fn spawn(&self, arguments: &str) -> Result<Process> {
         let mut command = self.home.command(&self.binary);
+        // With the flag a missing file is an error. Without it, kubectl would try whatever is at localhost:8080.
+        command.arg("--kubeconfig=kubeconfig");
         Process::spawn(command.args(arguments.split_whitespace()).envs(self.variables.iter().cloned()))
     }
 
