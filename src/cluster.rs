@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tower::BoxError;
 
 use crate::identity;
-use crate::upstream::{Call, Credential, Route, Upstream};
+use crate::upstream::{Call, Credential, Route, Upstream, Wire};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,7 +34,7 @@ pub(crate) fn client(upstream: Arc<Upstream>, credential: Credential) -> Client 
                 head.headers.insert(CONTENT_LENGTH, body.len().into());
             }
             // All of our calls are reads and reviews.
-            let route = Route { thread: CONTROL_THREAD, credential, dedicated: false, repeatable: true };
+            let route = Route { thread: CONTROL_THREAD, credential, wire: Wire::Shared, repeatable: true };
             let (reply, _) = upstream.send(route, head, body.into(), Call::poll_head).await?;
             Ok::<_, BoxError>(reply)
         }

@@ -87,6 +87,7 @@ async fn converse(
     let conversation = async {
         let socket = TcpStream::from_std(socket)?;
         keepalive::tune(&socket)?;
+        keepalive::limit_stall(&socket, 2 * gateway.request_timeout.max(HANDSHAKE_TIMEOUT))?;
         let stream = timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(socket))).await?.context("TLS handshake")?;
         let (session, address) = (stream.get_ref().1, address.ip().to_canonical());
         let peer = Arc::new(Peer {

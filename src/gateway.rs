@@ -15,6 +15,7 @@ use sluice_flowcontrol::scheduler::Shape;
 use tokio::time::Instant;
 
 use crate::access_log::{AccessLog, Record};
+use crate::budget::{Budget, Claim};
 use crate::classify::{Classified, Classifier};
 use crate::downstream::{Peer, Responder};
 use crate::headers::{self, MAX_HEADER_COUNT};
@@ -23,10 +24,15 @@ use crate::identity::{Caller, Identity};
 use crate::metrics::Metrics;
 use crate::queue::Queues;
 use crate::refusal::Refusal;
-use crate::relay::{Kind, ReadAhead, Relay};
+use crate::relay::{Kind, Relay};
 use crate::streams::Streams;
 use crate::transfer::Inflow;
 use crate::upstream::{Upload, Upstream};
+
+const MAX_METHOD: usize = 32;
+/// Larger heads share a budget, since they are held before anything else limits their caller.
+const USUAL_HEAD: usize = 16 * 1024;
+static LARGE_HEADS: Budget = Budget::new(128 * 1024 * 1024);
 
 /// Everything that requests share. It lives as long as the process.
 pub(crate) struct Gateway {
@@ -35,7 +41,6 @@ pub(crate) struct Gateway {
     pub(crate) queues: Queues,
     pub(crate) streams: Streams,
     pub(crate) upstream: Arc<Upstream>,
-    pub(crate) read_ahead: ReadAhead,
     pub(crate) request_timeout: Duration,
     pub(crate) metrics: Metrics,
     pub(crate) access_log: AccessLog,
@@ -73,11 +78,12 @@ impl Gateway {
     ) -> Result<Reply, Refusal> {
         let (head, mut body) = request.into_parts();
         let info = self.parse(&head)?;
+        let _claim = claim_head(&head)?;
         let caller = self.identity.identify(&peer.presented, &head.headers).await?;
         record.real_user = Some(caller.real.clone());
+        self.gather(&caller, &info, &head, &mut body).await?;
         let request = Arc::new(self.classifier.load_full().classify(caller.user().clone(), info));
         record.classified = Some(request.clone());
-        self.gather(&request, &head, &mut body).await?;
         let hold = match self.admit(&caller, &request, &head, record).await {
             Ok(hold) => hold,
             Err(refusal) => return Err(Box::pin(self.identity.confirm(&caller)).await.err().unwrap_or(refusal)),
@@ -92,6 +98,9 @@ impl Gateway {
         if head.headers.len() > MAX_HEADER_COUNT {
             let message = format!("a request may have {MAX_HEADER_COUNT} header lines");
             return Err(Refusal::malformed(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message));
+        }
+        if head.method.as_str().len() > MAX_METHOD {
+            return Err(Refusal::malformed(StatusCode::BAD_REQUEST, "the request's method is too long"));
         }
         if head.method == Method::CONNECT || !head.uri.path().starts_with('/') {
             return Err(Refusal::malformed(StatusCode::BAD_REQUEST, "the request's target must be a path"));
@@ -139,7 +148,7 @@ impl Gateway {
         self.metrics.count_request(response.status());
         stamp(&mut response, &record);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            record.bytes = Box::pin(tunnel::run(response, responder, hold)).await;
+            record.bytes = Box::pin(tunnel::run(response, responder, hold, kind)).await;
             return None;
         }
         let (head, body) = response.into_parts();
@@ -151,7 +160,10 @@ impl Gateway {
     }
 
     fn refuse(&'static self, refusal: Refusal, record: &mut Record) -> Reply {
-        let response = refusal.to_response();
+        let mut response = refusal.to_response();
+        if record.method == Method::HEAD {
+            *response.body_mut() = Inflow::default();
+        }
         record.wanted = self.access_log.wants_refusal();
         record.refusal = Some(refusal);
         let user = record.real_user.clone().unwrap_or_else(|| self.identity.anonymous.clone());
@@ -175,6 +187,14 @@ impl Gateway {
             bytes: 0,
         }
     }
+}
+
+fn claim_head(head: &request::Parts) -> Result<Claim, Refusal> {
+    let bytes = head.uri.path_and_query().map_or(0, |target| target.as_str().len()) + headers::size(&head.headers);
+    if bytes > USUAL_HEAD && LARGE_HEADS.is_spent() {
+        return Err(Refusal::Limited("too many requests with over 16 KiB of headers are in progress".into()));
+    }
+    Ok(LARGE_HEADS.claim(bytes.saturating_sub(USUAL_HEAD)))
 }
 
 fn stamp(response: &mut Response<Inflow>, record: &Record) {

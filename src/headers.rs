@@ -26,9 +26,14 @@ pub(crate) fn items<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Itera
         .filter(|item| !item.is_empty())
 }
 
-/// Go answers a header block near its limit by closing the whole HTTP/2 connection, so a large one travels alone.
+/// As HTTP/2 counts it.
+pub(crate) fn size(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32).sum()
+}
+
+/// Go answers a header block near its limit by closing the whole HTTP/2 connection, and encoding can quadruple one.
 pub(crate) fn are_bulky(headers: &HeaderMap) -> bool {
-    headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 32).sum::<usize>() > MAX_HEADER_BYTES / 8
+    size(headers) > MAX_HEADER_BYTES / 8
 }
 
 /// The protocol that the sender wants to switch to.

@@ -89,7 +89,9 @@ impl Identity {
             let mut recorded = wanted.clone();
             recorded.extra.insert(REAL_USER.to_owned(), vec![caller.real.name.clone()]);
             *names = Arc::new(IMPERSONATE.encode(&recorded)?);
-        } else if !Box::pin(self.impersonations.is_allowed(&caller.real, &wanted)).await {
+        } else if matches!(caller.proof, Proof::Nothing)
+            || !Box::pin(self.impersonations.is_allowed(&caller.real, &wanted)).await
+        {
             return Ok(caller);
         }
         caller.acting = Some(Arc::new(User::impersonated(wanted.name, wanted.groups)));
@@ -135,7 +137,7 @@ impl Identity {
         };
         headers::remove_where(headers, |name| {
             REMOTE.covers(name)
-                || trusted.names_identity(name)
+                || trusted.names_identity(name, credential)
                 || credential == Credential::Own && IMPERSONATE.covers(name)
         });
         if carrier != Some(Carrier::Protocol) {

@@ -15,6 +15,15 @@ pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
     SockRef::from(socket).set_tcp_keepalive(&keepalive)
 }
 
+/// Closes the socket once its peer has taken nothing for this long. It catches what a relay no longer sees: tunnels,
+/// and the last bytes of a reply.
+pub(crate) fn limit_stall(socket: &TcpStream, limit: Duration) -> io::Result<()> {
+    cfg_select! {
+        target_os = "linux" => { SockRef::from(socket).set_tcp_user_timeout(Some(limit)) }
+        _ => { let _ = (socket, limit); Ok(()) }
+    }
+}
+
 /// Pings once a `period`, and returns when a ping goes unanswered for as long.
 pub(crate) async fn until_silent(mut pings: PingPong, period: Duration) {
     loop {

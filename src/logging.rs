@@ -15,8 +15,8 @@ const BACKLOG_LINES: usize = 16_384;
 /// Dropping the guard flushes the backlog.
 pub(crate) fn init(format: LogFormat, level: Level) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(BACKLOG_LINES).finish(std::io::stderr());
-    // Libraries stay at warnings, because their debug output has headers and bodies, and so tokens.
-    let filter = Targets::new().with_default(level.min(Level::WARN)).with_target(env!("CARGO_CRATE_NAME"), level);
+    // Libraries are silent, because they log headers and bodies, and so tokens. Their errors reach us as values.
+    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),

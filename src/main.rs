@@ -3,6 +3,7 @@
 mod access_log;
 mod admin;
 mod alarm;
+mod budget;
 mod classify;
 mod cluster;
 mod commands;
@@ -20,10 +21,12 @@ mod queue;
 mod refusal;
 mod relay;
 mod reload;
+mod replay;
 mod settings;
 mod streams;
 mod tls;
 mod transfer;
+mod turnstile;
 mod upstream;
 
 use std::process::ExitCode;

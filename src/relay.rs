@@ -4,7 +4,6 @@
 //! until it has written a reply out, so a reader that stalled it would hurt its neighbours *behind* the gateway.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,29 +11,16 @@ use tokio::time::Instant;
 
 use crate::access_log::Record;
 use crate::alarm::Alarm;
+use crate::budget::{Budget, Claim};
 use crate::hold::Hold;
+use crate::replay::Replay;
 use crate::transfer::{Inflow, Outflow, Progress};
 use crate::upstream::Upload;
 
 const MAX_READ_AHEAD: usize = 32 * 1024 * 1024;
-const READ_AHEAD_BUDGET: usize = 256 * 1024 * 1024;
+static READ_AHEAD: Budget = Budget::new(256 * 1024 * 1024);
 /// While the budget is spent, a reader that holds some of it may take nothing for only this long.
 const SHORT_PATIENCE: Duration = Duration::from_secs(2);
-/// A replay is over when less than this arrives in a window. Mere silence would never come on a busy resource.
-const QUIET_BYTES: u64 = 8 * 1024;
-/// The window is half of the replay so far, within these bounds, so that a pause in a long one is not its end.
-const QUIET_WINDOW: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
-const MAX_REPLAY: Duration = Duration::from_secs(5);
-
-/// The bytes that all replies together have read ahead.
-#[derive(Default)]
-pub(crate) struct ReadAhead(AtomicUsize);
-
-impl ReadAhead {
-    fn is_spent(&self) -> bool {
-        self.0.load(Ordering::Relaxed) >= READ_AHEAD_BUDGET
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -59,9 +45,8 @@ pub(crate) struct Relay {
     received_at: Instant,
     /// When the client last took data, or when data began to wait for it.
     sent_at: Instant,
-    /// When a replay is next checked for quiet, and what had arrived at the check before.
-    quiet_check: (Instant, u64),
-    read_ahead: usize,
+    replay: Option<Box<Replay>>,
+    read_ahead: Claim,
 }
 
 /// The relay is to be dropped, which aborts both sides.
@@ -88,16 +73,15 @@ impl Relay {
             seen: Progress::default(),
             received_at: now,
             sent_at: now,
-            quiet_check: (now + QUIET_WINDOW[0], 0),
-            read_ahead: 0,
+            replay: (kind == Kind::Replay).then(|| Box::new(Replay::new(now))),
+            read_ahead: READ_AHEAD.claim(0),
         }
     }
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<Poll<()>, CutOff> {
         Upload::advance(&mut self.upload, cx).map_err(|_| CutOff)?;
-        let gateway = self.hold.gateway;
         let seated = self.hold.seated_since().is_some();
-        let ahead = if seated && !gateway.read_ahead.is_spent() { MAX_READ_AHEAD } else { 0 };
+        let ahead = if seated && !READ_AHEAD.is_spent() { MAX_READ_AHEAD } else { 0 };
         let poured = self.body.poll_pour(cx, &mut self.outflow, ahead);
         let now = Instant::now();
         self.note_progress(now);
@@ -109,8 +93,8 @@ impl Relay {
         }
 
         let stalled = self.body.buffered() > ahead;
-        if seated || self.read_ahead > 0 {
-            self.claim_read_ahead(self.body.buffered());
+        if seated || self.read_ahead.bytes() > 0 {
+            self.read_ahead.resize(self.body.buffered());
         }
         let deadlines = [
             self.hold.track_stall(stalled, now).map_err(|_| CutOff)?,
@@ -119,7 +103,7 @@ impl Relay {
             self.watch_server(stalled, now)?,
         ];
         self.alarm.set(cx, deadlines);
-        if self.kind == Kind::Stream && self.body.buffered() == 0 {
+        if self.hold.seated_since().is_none() && self.body.buffered() == 0 {
             self.body.shrink();
         }
         Ok(Poll::Pending)
@@ -137,26 +121,13 @@ impl Relay {
         self.seen = progress;
     }
 
-    fn claim_read_ahead(&mut self, bytes: usize) {
-        if bytes != self.read_ahead {
-            self.hold.gateway.read_ahead.0.fetch_add(bytes.wrapping_sub(self.read_ahead), Ordering::Relaxed);
-            self.read_ahead = bytes;
-        }
-    }
-
     fn watch_replay(&mut self, stalled: bool, now: Instant) -> Option<Instant> {
-        let elapsed = now - self.hold.seated_since().filter(|_| self.kind == Kind::Replay)?;
-        let (due, received_before) = self.quiet_check;
-        if now < due {
-            return Some(due);
+        if let Some(next) = self.replay.as_mut()?.goes_on(self.seen.received, stalled, now) {
+            return Some(next);
         }
-        if elapsed < MAX_REPLAY && (stalled || self.seen.received - received_before >= QUIET_BYTES) {
-            self.quiet_check = (now + (elapsed / 2).clamp(QUIET_WINDOW[0], QUIET_WINDOW[1]), self.seen.received);
-            return Some(self.quiet_check.0);
-        }
+        self.replay = None;
         self.hold.report(|ending| ending.excused += now - self.received_at);
         self.hold.complete(now);
-        self.kind = Kind::Stream;
         None
     }
 
@@ -167,7 +138,7 @@ impl Relay {
         let gateway = self.hold.gateway;
         let idle = now - self.sent_at;
         let hoards =
-            self.read_ahead > MAX_READ_AHEAD / 16 && gateway.read_ahead.is_spent() && gateway.queues.is_enforcing();
+            self.read_ahead.bytes() > MAX_READ_AHEAD / 16 && READ_AHEAD.is_spent() && gateway.queues.is_enforcing();
         if idle >= gateway.request_timeout || hoards && idle >= SHORT_PATIENCE {
             gateway.metrics.stalled_clients.inc();
             return Err(CutOff);
@@ -198,7 +169,6 @@ impl Future for Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        self.claim_read_ahead(0);
         if let Some(record) = &mut self.record {
             record.bytes = self.seen.sent;
         }

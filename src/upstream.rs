@@ -63,10 +63,20 @@ struct Backend {
 pub(crate) struct Route {
     pub(crate) thread: usize,
     pub(crate) credential: Credential,
-    /// It needs an HTTP/1.1 connection that serves nothing else.
-    pub(crate) dedicated: bool,
+    pub(crate) wire: Wire,
     /// Doing it twice does no harm.
     pub(crate) repeatable: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wire {
+    /// HTTP/2 beside other requests, if the server offers it.
+    Shared,
+    /// For what could end a shared connection. The server retires one after each anonymous request, and a proxied
+    /// Pod writes its own reply headers.
+    Http1,
+    /// A new HTTP/1.1 connection that serves nothing else.
+    Dedicated,
 }
 
 /// A request body that is still on its way.

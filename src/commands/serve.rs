@@ -25,7 +25,6 @@ use crate::identity::{Identity, Trust, Verifier};
 use crate::metrics::Metrics;
 use crate::queue::Queues;
 use crate::refusal::Refusal;
-use crate::relay::ReadAhead;
 use crate::reload::{self, Fingerprint};
 use crate::settings::{FlowControl, Settings};
 use crate::streams::Streams;
@@ -113,7 +112,6 @@ async fn build(settings: &Settings, threads: usize) -> anyhow::Result<(&'static 
         identity: Identity::new(client.clone(), Trust::new(client.clone(), front_proxy, authorities), &metrics),
         classifier: ArcSwap::from_pointee(Classifier::new(policy, &queues, &metrics)),
         streams: Streams::new(settings.max_streams, settings.max_streams_per_user, &metrics),
-        read_ahead: ReadAhead::default(),
         request_timeout: settings.request_timeout,
         access_log: AccessLog::new(settings.access_log),
         queues,

@@ -15,9 +15,9 @@ use crate::transfer::Inflow;
 
 /// As on the API server. Clients open another connection beyond it.
 const MAX_STREAMS: u32 = 1000;
-const UPLOAD_WINDOW: u32 = 256 * 1024;
-/// Uploads that wait in a queue hold their part of this, so it leaves room for others beside a few dozen large ones.
-const CONNECTION_WINDOW: u32 = 64 * UPLOAD_WINDOW;
+const UPLOAD_WINDOW: u32 = 128 * 1024;
+/// Uploads that wait hold their windows. With any less, they could starve those that they are waiting for.
+const CONNECTION_WINDOW: u32 = MAX_STREAMS * UPLOAD_WINDOW;
 const SEND_BUFFER: usize = 256 * 1024;
 const PING_PERIOD: Duration = Duration::from_secs(60);
 

@@ -7,11 +7,10 @@ use std::time::Duration;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderValue, Method, Request, Response, StatusCode, request};
 use sluice_flowcontrol::RequestInfo;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Gateway, Reply};
 use crate::alarm::Alarm;
-use crate::classify::Classified;
 use crate::downstream::Peer;
 use crate::headers;
 use crate::hold::Hold;
@@ -19,7 +18,7 @@ use crate::identity::{self, Caller};
 use crate::refusal::Refusal;
 use crate::relay::Kind;
 use crate::transfer::Inflow;
-use crate::upstream::{Call, Route, UpstreamError};
+use crate::upstream::{Call, Credential, Route, UpstreamError, Wire};
 
 const GATHER_BYTES: usize = 64 * 1024;
 /// A body of unknown length may be a true stream, which expects the server to see its start.
@@ -29,23 +28,26 @@ impl Gateway {
     /// Waits for the start of a body before the request queues. Most bodies are then at hand: a stalled upload costs
     /// no seat, here or on the server, and a request that the server turns away unread can be sent again.
     pub(super) async fn gather(
-        &self,
-        request: &Classified,
+        &'static self,
+        caller: &Caller,
+        info: &RequestInfo,
         head: &request::Parts,
         body: &mut Inflow,
     ) -> Result<(), Refusal> {
-        if body.has_arrived() || request.class().is_none() {
+        if body.has_arrived() || info.bypasses_flow_control() || !self.queues.is_enforcing() {
             return Ok(());
         }
-        let gathered = poll_fn(|cx| match body.fill(cx, 0) {
+        let mut gathered = poll_fn(|cx| match body.fill(cx, 0) {
             Ok(()) if !body.has_arrived() && body.buffered() < GATHER_BYTES => Poll::Pending,
             result => Poll::Ready(result.map_err(|_| UpstreamError::Upload)),
         });
-        let must_come = head.headers.contains_key(CONTENT_LENGTH) && self.queues.is_enforcing();
-        match tokio::time::timeout(if must_come { self.request_timeout } else { GATHER_PATIENCE }, gathered).await {
+        match timeout(GATHER_PATIENCE, &mut gathered).await {
             Ok(gathered) => Ok(gathered?),
-            Err(_) if must_come => Err(UpstreamError::Stalled.into()),
-            Err(_) => Ok(()),
+            Err(_) if !head.headers.contains_key(CONTENT_LENGTH) => Ok(()),
+            Err(_) => {
+                let _slot = self.streams.open(&caller.real, true)?;
+                Ok(timeout(self.request_timeout, gathered).await.unwrap_or(Err(UpstreamError::Stalled))?)
+            }
         }
     }
 
@@ -61,10 +63,18 @@ impl Gateway {
         let (mut head, body) = request.into_parts();
         let upgrading = headers::upgrade(&head.headers).is_some();
         headers::forward(&mut head.headers, upgrading, &peer.address_header, audit_id);
+        let credential = self.identity.present(caller, &mut head.headers);
+        let wire = if upgrading || headers::are_bulky(&head.headers) {
+            Wire::Dedicated
+        } else if credential == Credential::Anonymous || [info.verb(), info.subresource()].contains(&"proxy") {
+            Wire::Http1
+        } else {
+            Wire::Shared
+        };
         let route = Route {
             thread: peer.thread,
-            credential: self.identity.present(caller, &mut head.headers),
-            dedicated: upgrading || headers::are_bulky(&head.headers),
+            credential,
+            wire,
             repeatable: matches!(head.method, Method::GET | Method::HEAD) && !info.bypasses_flow_control(),
         };
         // A proxied Pod may take as long as it likes.
@@ -95,7 +105,7 @@ impl Gateway {
             ending.bytes = uploaded;
             ending.compressed = response.headers().contains_key(CONTENT_ENCODING);
         });
-        let kind = match (info.is_watch() && status.is_success(), info.bypasses_flow_control()) {
+        let kind = match (info.is_watch() && (status.is_success() || switched), info.bypasses_flow_control()) {
             (true, _) if info.replays_state() => Kind::Replay,
             (false, false) => Kind::Ordinary,
             _ => Kind::Stream,

@@ -1,6 +1,5 @@
 //! Callers who act as someone else.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
@@ -9,12 +8,12 @@ use quick_cache::sync::Cache;
 use sha2::{Digest as _, Sha256};
 use sluice_flowcontrol::{User, service_account};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::wire::IMPERSONATE;
 use crate::cluster;
 use crate::refusal::Refusal;
+use crate::turnstile::{Turn, Turnstile};
 
 /// The extra that records who really called, where the server cannot see it.
 pub(super) const REAL_USER: &str = "sluice.dev/real-user";
@@ -22,11 +21,11 @@ pub(super) const REAL_USER: &str = "sluice.dev/real-user";
 const ALLOWED_FOR: Duration = Duration::from_secs(60);
 const DENIED_FOR: Duration = Duration::from_secs(10);
 const CACHED_PARTS: usize = 65_536;
-/// These reviews come before the queues, so each real user gets a few turns of a bounded number.
-const TURNS_PER_BUCKET: usize = 2;
-const BUCKETS: usize = 16;
+const MAX_IN_FLIGHT: usize = 16;
+const MAX_IN_FLIGHT_PER_USER: usize = 4;
 /// How long a request waits to be classified as its impersonated user.
 const PATIENCE: Duration = Duration::from_secs(2);
+const AUTHORIZE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) fn requested(headers: &HeaderMap) -> Result<Option<User>, Refusal> {
     match IMPERSONATE.decode(headers) {
@@ -39,69 +38,74 @@ pub(super) fn requested(headers: &HeaderMap) -> Result<Option<User>, Refusal> {
 }
 
 pub(super) struct Impersonations {
-    verdicts: Cache<[u8; 32], (bool, Instant)>,
-    turns: [Arc<Semaphore>; BUCKETS],
+    /// When each part was last allowed, and last denied. Apart, so that a flood of denials evicts no permission.
+    allowed: Cache<[u8; 32], Instant>,
+    denied: Cache<[u8; 32], Instant>,
+    turns: Turnstile<String>,
     client: kube::Client,
     control: Handle,
 }
 
 impl Impersonations {
     pub(super) fn new(client: kube::Client) -> Self {
-        let turns = std::array::from_fn(|_| Arc::new(Semaphore::new(TURNS_PER_BUCKET)));
-        Self { verdicts: Cache::new(CACHED_PARTS), turns, client, control: Handle::current() }
+        Self {
+            allowed: Cache::new(CACHED_PARTS),
+            denied: Cache::new(CACHED_PARTS),
+            turns: Turnstile::new(MAX_IN_FLIGHT, MAX_IN_FLIGHT_PER_USER),
+            client,
+            control: Handle::current(),
+        }
     }
 
     /// For classifying only, since the server decides. When in doubt, no.
     pub(super) async fn is_allowed(&self, real: &User, wanted: &User) -> bool {
         let all_parts = async {
             for spec in reviews(real, wanted) {
-                let key = Sha256::digest(serde_json::to_vec(&spec).ok()?).into();
-                let cached = || self.verdicts.get(&key).filter(|(_, until)| Instant::now() < *until);
-                let (allowed, _) = match cached() {
-                    Some(verdict) => verdict,
-                    None => {
-                        let turn = self.turn(real).await;
-                        match cached() {
-                            Some(verdict) => verdict,
-                            None => {
-                                let allowed = self.ask(spec, turn).await.ok()?;
-                                let verdict =
-                                    (allowed, Instant::now() + if allowed { ALLOWED_FOR } else { DENIED_FOR });
-                                self.verdicts.insert(key, verdict);
-                                verdict
-                            }
-                        }
-                    }
-                };
-                allowed.then_some(())?;
+                self.part_is_allowed(real, spec).await?.then_some(())?;
             }
             Some(())
         };
-        matches!(tokio::time::timeout(PATIENCE, all_parts).await, Ok(Some(())))
+        matches!(timeout(PATIENCE, all_parts).await, Ok(Some(())))
+    }
+
+    async fn part_is_allowed(&self, real: &User, spec: SubjectAccessReviewSpec) -> Option<bool> {
+        let key = Sha256::digest(serde_json::to_vec(&spec).ok()?).into();
+        let holds = |cache: &Cache<[u8; 32], Instant>, life| cache.get(&key).is_some_and(|at| at.elapsed() < life);
+        let cached =
+            || holds(&self.allowed, ALLOWED_FOR).then_some(true).or(holds(&self.denied, DENIED_FOR).then_some(false));
+        if let Some(allowed) = cached() {
+            return Some(allowed);
+        }
+        let turn = self.turns.enter(real.name.clone()).await;
+        if let Some(allowed) = cached() {
+            return Some(allowed);
+        }
+        let allowed = self.ask(spec, turn).await.ok()?;
+        if allowed { &self.allowed } else { &self.denied }.insert(key, Instant::now());
+        Some(allowed)
     }
 
     /// The check that the server would make, part by part and never from a cache.
     pub(super) async fn authorize(&self, real: &User, wanted: &User) -> Result<(), Refusal> {
-        for spec in reviews(real, wanted) {
-            let part = spec.resource_attributes.clone().unwrap_or_default();
-            if !self.ask(spec, self.turn(real).await).await? {
-                let [resource, name, group] = [part.resource, part.name, part.group].map(Option::unwrap_or_default);
-                return Err(Refusal::Forbidden(format!(
-                    "{resource} {name:?} is forbidden: User {:?} cannot impersonate resource {resource:?} in API group {group:?}",
-                    real.name
-                )));
+        let all_parts = async {
+            for spec in reviews(real, wanted) {
+                let part = spec.resource_attributes.clone().unwrap_or_default();
+                if !self.ask(spec, self.turns.enter(real.name.clone()).await).await? {
+                    let [resource, name, group] = [part.resource, part.name, part.group].map(Option::unwrap_or_default);
+                    let user = &real.name;
+                    return Err(Refusal::Forbidden(format!(
+                        "{resource} {name:?} is forbidden: User {user:?} cannot impersonate resource {resource:?} in API group {group:?}"
+                    )));
+                }
             }
-        }
-        Ok(())
-    }
-
-    async fn turn(&self, real: &User) -> impl Send + 'static {
-        let bucket = usize::from(Sha256::digest(&real.name)[0]) % BUCKETS;
-        self.turns[bucket].clone().acquire_owned().await
+            Ok(())
+        };
+        let too_slow = |_| Err(Refusal::Limited("too many of this user's impersonations await review".into()));
+        timeout(AUTHORIZE_TIMEOUT, all_parts).await.unwrap_or_else(too_slow)
     }
 
     /// The turn lasts as long as the call, also if the caller hangs up.
-    async fn ask(&self, spec: SubjectAccessReviewSpec, turn: impl Send + 'static) -> Result<bool, Refusal> {
+    async fn ask(&self, spec: SubjectAccessReviewSpec, turn: Turn) -> Result<bool, Refusal> {
         let client = self.client.clone();
         let answer = self.control.spawn(async move {
             let _turn = turn;

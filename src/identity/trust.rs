@@ -15,7 +15,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use sluice_flowcontrol::User;
 
-use super::wire::REMOTE;
+use super::wire::{Family, IMPERSONATE, REMOTE};
 use crate::cluster::{self, CallError};
 use crate::refusal::Refusal;
 use crate::tls;
@@ -53,6 +53,8 @@ pub(super) struct Trusted {
     asked: bool,
     /// Upstream takes our word for who is calling.
     believed: bool,
+    /// The two lists below are the server's own, and so complete.
+    knows_headers: bool,
     identity_headers: Vec<String>,
     identity_prefixes: Vec<String>,
 }
@@ -69,20 +71,23 @@ impl Trusted {
     }
 
     pub(super) fn can_name_callers(&self) -> Result<(), Refusal> {
-        let doubt = || Refusal::Unidentified("the API server has not accepted its front-proxy certificate".into());
+        let doubt = || {
+            Refusal::Unidentified("the API server has not shown that it takes the gateway's word for a caller".into())
+        };
         self.believed.then_some(()).ok_or_else(doubt)
     }
 
-    pub(super) fn names_identity(&self, name: &HeaderName) -> bool {
-        self.identity_headers.iter().any(|header| header == name.as_str())
+    pub(super) fn names_identity(&self, name: &HeaderName, credential: Credential) -> bool {
+        // Under our front-proxy certificate, any header that we do not know might be one that the server believes.
+        credential == Credential::FrontProxy && !self.knows_headers && !is_well_known(name)
+            || self.identity_headers.iter().any(|header| header == name.as_str())
             || self.identity_prefixes.iter().any(|prefix| name.as_str().starts_with(prefix))
     }
 }
 
 impl Trust {
     pub(crate) fn new(client: Client, front_proxy: Option<Client>, own_authorities: Option<Verifier>) -> Self {
-        let trusted =
-            Trusted { verifier: own_authorities.clone(), believed: front_proxy.is_none(), ..Trusted::default() };
+        let trusted = Trusted { verifier: own_authorities.clone(), ..Trusted::default() };
         let credential = if front_proxy.is_some() { Credential::FrontProxy } else { Credential::Own };
         Self { current: ArcSwap::from_pointee(trusted), own_authorities, client, front_proxy, credential }
     }
@@ -96,8 +101,24 @@ impl Trust {
         let mut trusted = Trusted::clone(&self.current());
         let mut result =
             self.read_config_map(&mut trusted).await.with_context(|| format!("reading {NAMESPACE}/{CONFIG_MAP}"));
-        if let (Ok(()), Some(front_proxy)) = (&result, &self.front_proxy) {
-            result = probe(front_proxy, &mut trusted).await.context("trying --proxy-client-cert-file");
+        if result.is_ok() {
+            result = match &self.front_proxy {
+                Some(client) => probe(client, &REMOTE, &mut trusted).await.context("trying --proxy-client-cert-file"),
+                None if trusted.believed => Ok(()),
+                None => match probe(&self.client, &IMPERSONATE, &mut trusted).await {
+                    // Only a server that has read the headers refuses them. The missing permission is reported at start-up.
+                    Err(error)
+                        if error
+                            .downcast_ref()
+                            .and_then(CallError::code)
+                            .is_some_and(|code| matches!(code, 403 | 404)) =>
+                    {
+                        trusted.believed = true;
+                        Ok(())
+                    }
+                    result => result.context("trying impersonation"),
+                },
+            };
         }
         self.current.store(Arc::new(trusted));
         result
@@ -120,6 +141,7 @@ impl Trust {
             .collect::<anyhow::Result<Vec<_>>>()?
             .concat();
         trusted.identity_prefixes = header_list(&data, "requestheader-extra-headers-prefix")?;
+        trusted.knows_headers = true;
         if self.own_authorities.is_none() {
             let pem = data.get("client-ca-file").filter(|pem| !pem.is_empty());
             trusted.verifier =
@@ -128,6 +150,25 @@ impl Trust {
         trusted.asked = true;
         Ok(())
     }
+}
+
+fn is_well_known(name: &HeaderName) -> bool {
+    const NAMES: [&str; 12] = [
+        "audit-id",
+        "cache-control",
+        "connection",
+        "range",
+        "te",
+        "traceparent",
+        "tracestate",
+        "upgrade",
+        "user-agent",
+        "via",
+        "x-forwarded-for",
+        "x-stream-protocol-version",
+    ];
+    const PREFIXES: [&str; 6] = ["accept", "content-", "if-", "impersonate-", "kubectl-", "sec-websocket-"];
+    NAMES.contains(&name.as_str()) || PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix))
 }
 
 /// The usual `X-Remote-*` names are left out, since those are always stripped.
@@ -139,13 +180,13 @@ fn header_list(data: &BTreeMap<String, String>, key: &str) -> anyhow::Result<Vec
 }
 
 /// A server that ignored our headers would serve every certificate caller as the gateway, so we ask it who we are.
-async fn probe(front_proxy: &Client, trusted: &mut Trusted) -> anyhow::Result<()> {
+async fn probe(client: &Client, family: &Family, trusted: &mut Trusted) -> anyhow::Result<()> {
     let claimed = User { name: "sluice:probe".into(), groups: vec!["sluice:probes".into()], ..User::default() };
     let mut request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")
         .header(http::header::CONTENT_TYPE, "application/json")
         .body(serde_json::to_vec(&SelfSubjectReview::default())?)?;
-    request.headers_mut().extend(REMOTE.encode(&claimed)?);
-    let seen = match cluster::call(front_proxy.request::<SelfSubjectReview>(request)).await {
+    request.headers_mut().extend(family.encode(&claimed)?);
+    let seen = match cluster::call(client.request::<SelfSubjectReview>(request)).await {
         Ok(review) => review.status.and_then(|status| status.user_info).unwrap_or_default(),
         Err(error @ CallError::Refused { code: 401 | 403, .. }) => {
             trusted.believed = false;
@@ -157,7 +198,8 @@ async fn probe(front_proxy: &Client, trusted: &mut Trusted) -> anyhow::Result<()
         && seen.groups.as_ref().is_some_and(|groups| groups.contains(&claimed.groups[0]));
     anyhow::ensure!(
         trusted.believed,
-        "the API server ignores X-Remote-User or X-Remote-Group, and takes us for {:?}; check its --requestheader-* flags",
+        "the API server ignores the {0}user or {0}group header, and takes us for {1:?}",
+        family.0,
         seen.username.unwrap_or_default()
     );
     Ok(())

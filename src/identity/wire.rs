@@ -16,7 +16,7 @@ const TOKEN_PROTOCOL: &[u8] = b"base64url.bearer.authorization.k8s.io.";
 const NOT_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// A set of headers that names a user. Its members share a prefix.
-pub(super) struct Family(&'static str);
+pub(super) struct Family(pub(super) &'static str);
 
 pub(super) const REMOTE: Family = Family("x-remote-");
 pub(super) const IMPERSONATE: Family = Family("impersonate-");

@@ -11,6 +11,7 @@ use http_body::{Body, Frame};
 use hyper::body::Incoming;
 
 use super::{Broken, Outflow};
+use crate::headers;
 use crate::upstream::Lease;
 
 /// How far a sender may get ahead of us on one stream.
@@ -111,7 +112,10 @@ impl Inflow {
         while let Poll::Ready(frame) = self.poll_source(cx, ahead) {
             match frame?.map(Frame::into_data) {
                 Some(Ok(data)) => self.push(data),
-                Some(Err(trailers)) => self.trailers = trailers.into_trailers().ok().map(Box::new),
+                Some(Err(frame)) => {
+                    let trailers = frame.into_trailers().ok().filter(|trailers| !headers::are_bulky(trailers));
+                    self.trailers = Some(Box::new(trailers.ok_or(Broken::Sender)?));
+                }
                 None => self.finish(),
             }
         }

@@ -112,7 +112,8 @@ async fn open_http2(stream: TlsStream<TcpStream>, counted: Counted) -> anyhow::R
         .initial_window_size(STREAM_WINDOW as u32)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME)
-        .max_header_list_size(MAX_HEADER_BYTES as u32)
+        // h2 derives its limit on CONTINUATION frames from this and the frame size, and servers send them at 16 KiB.
+        .max_header_list_size(MAX_HEADER_BYTES as u32 * (MAX_FRAME / 16_384))
         // These guards close the whole connection, so one caller's behaviour would end everybody's streams.
         .max_local_error_reset_streams(None)
         .data_frame_budget(usize::MAX / 2)

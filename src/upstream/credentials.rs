@@ -21,7 +21,7 @@ use crate::tls::{self, FlagPath};
 pub(crate) enum Credential {
     /// None of ours: the request carries its caller's token.
     Callers,
-    /// None at all. These stay on HTTP/1.1, because the server retires an HTTP/2 connection after each of them.
+    /// None at all.
     Anonymous,
     FrontProxy,
     Own,

@@ -16,7 +16,7 @@ use hyper::client::conn::http1;
 use parking_lot::Mutex;
 
 use super::connect::{self, Address, Connection, MAX_STREAMS};
-use super::{Call, Credential, Route, Upload, Upstream, UpstreamError};
+use super::{Call, Route, Upload, Upstream, UpstreamError, Wire};
 use crate::transfer::{self, ChannelBody, Inflow, Outflow};
 
 const MAX_IDLE_HTTP1: usize = 128;
@@ -82,12 +82,12 @@ impl Lane {
     }
 
     fn pooled(self: &Arc<Self>, route: Route) -> Option<Lease> {
-        if route.dedicated {
+        if route.wire == Wire::Dedicated {
             return None;
         }
         let mut pooled = self.pooled.lock();
         let mut index = 0;
-        while let Some(connection) = pooled.http2.get(index) {
+        while let Some(connection) = pooled.http2.get(index).filter(|_| route.wire == Wire::Shared) {
             let mut sender = connection.sender.lock();
             // An error here is a GOAWAY or a closed connection. Streams that it still has carry on.
             if let Poll::Ready(Err(_)) = sender.poll_ready(&mut Context::from_waker(Waker::noop())) {
@@ -100,6 +100,9 @@ impl Lane {
                 index += 1;
             }
         }
+        if route.wire == Wire::Shared && !pooled.lacks_http2 {
+            return None;
+        }
         pooled.idle_http1.retain(|sender| !sender.is_closed());
         let ready = pooled.idle_http1.iter().rposition(http1::SendRequest::is_ready)?;
         Some(Lease(Held::Connection { sender: Box::new(pooled.idle_http1.remove(ready)), home: Some(self.clone()) }))
@@ -111,7 +114,7 @@ impl Lane {
         address: &Address,
         route: Route,
     ) -> Result<Lease, UpstreamError> {
-        let http1_only = route.dedicated || route.credential == Credential::Anonymous;
+        let http1_only = route.wire != Wire::Shared;
         let (lacks_http2, failures) = {
             let pooled = self.pooled.lock();
             (pooled.lacks_http2, pooled.failures.0)
@@ -140,9 +143,10 @@ impl Lane {
                 pooled.http2.push(connection.clone());
                 Held::Stream(Stream(connection))
             }
-            Connection::Http1(sender) => {
-                Held::Connection { sender: Box::new(sender), home: (!route.dedicated).then(|| self.clone()) }
-            }
+            Connection::Http1(sender) => Held::Connection {
+                sender: Box::new(sender),
+                home: (route.wire != Wire::Dedicated).then(|| self.clone()),
+            },
         };
         drop(turn);
         Ok(Lease(held))

@@ -11,6 +11,7 @@ mod classification;
 mod configuration;
 mod identity;
 mod impersonation;
+mod isolation;
 mod kubectl;
 mod passthrough;
 mod policy_commands;

@@ -25,7 +25,9 @@ fn fifty_backlogged_flows_of_mixed_cost_get_even_seat_time() {
             simulation.add(flood(MIXED[flow % MIXED.len()], 8 + flow * 2));
         }
         simulation.run(5.0);
-        let index = jain(&simulation.run(30.0));
+        let span = simulation.run(30.0);
+        assert!(span.busy < 0.5, "the seats, not the server, are meant to be scarce");
+        let index = jain(&span);
         assert!(index >= 0.99, "seed {seed}: Jain index {index}");
     }
 }

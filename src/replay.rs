@@ -1,0 +1,67 @@
+//! Tells when a watch has finished replaying the current state, which nothing in its bytes says.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A replay is over when less than this arrives in a window. Mere silence would never come on a busy resource.
+const QUIET_BYTES: u64 = 8 * 1024;
+/// The window is half of the replay so far, within these bounds, so that a pause in a long one is not its end.
+const WINDOW: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
+const MAX_REPLAY: Duration = Duration::from_secs(5);
+
+pub(crate) struct Replay {
+    began: Instant,
+    window_ends: Instant,
+    received_before: u64,
+}
+
+impl Replay {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { began: now, window_ends: now + WINDOW[0], received_before: 0 }
+    }
+
+    /// When to ask again, or `None` if it is over. A replay that is `held_up` by its client is not quiet.
+    pub(crate) fn goes_on(&mut self, received: u64, held_up: bool, now: Instant) -> Option<Instant> {
+        if now >= self.window_ends {
+            let elapsed = now - self.began;
+            if elapsed >= MAX_REPLAY || !held_up && received - self.received_before < QUIET_BYTES {
+                return None;
+            }
+            self.window_ends = now + (elapsed / 2).clamp(WINDOW[0], WINDOW[1]);
+            self.received_before = received;
+        }
+        Some(self.window_ends)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How long a replay is taken to last, given the bytes that have arrived by each millisecond.
+    fn length(received_by: impl Fn(u64) -> u64) -> u128 {
+        let start = Instant::now();
+        let (mut replay, mut now) = (Replay::new(start), start);
+        while let Some(next) = replay.goes_on(received_by((now - start).as_millis() as u64), false, now) {
+            now = next;
+        }
+        (now - start).as_millis()
+    }
+
+    #[test]
+    fn a_trickle_of_events_is_not_a_replay() {
+        assert_eq!(length(|millis| millis * 20), 20);
+    }
+
+    #[test]
+    fn a_short_pause_does_not_end_a_long_replay() {
+        let with_pause = |millis: u64| 100_000 * (millis.min(500) + millis.clamp(600, 1000) - 600);
+        assert!((1000..=1400).contains(&length(with_pause)));
+    }
+
+    #[test]
+    fn a_watch_that_never_goes_quiet_lets_go_at_the_cap() {
+        assert!((5000..=5200).contains(&length(|millis| millis * 100_000)));
+    }
+}

@@ -1,0 +1,71 @@
+//! Bounds calls that come before the queues, and shares them fairly among those who cause them.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Each key has only a few callers in the common line at a time, so keys take turns however many wait behind those.
+pub(crate) struct Turnstile<K> {
+    common: Arc<Semaphore>,
+    per_key: usize,
+    keys: Mutex<HashMap<K, Weak<Semaphore>>>,
+}
+
+/// Ends on drop.
+pub(crate) struct Turn {
+    _permits: [OwnedSemaphorePermit; 2],
+}
+
+impl<K: Hash + Eq> Turnstile<K> {
+    pub(crate) fn new(in_all: usize, per_key: usize) -> Self {
+        Self { common: Arc::new(Semaphore::new(in_all)), per_key, keys: Mutex::default() }
+    }
+
+    pub(crate) async fn enter(&self, key: K) -> Turn {
+        let own = self.line_of(key).acquire_owned().await.expect("never closed");
+        Turn { _permits: [own, self.common.clone().acquire_owned().await.expect("never closed")] }
+    }
+
+    fn line_of(&self, key: K) -> Arc<Semaphore> {
+        let mut keys = self.keys.lock();
+        if let Some(line) = keys.get(&key).and_then(Weak::upgrade) {
+            return line;
+        }
+        if keys.len() == keys.capacity() {
+            keys.retain(|_, line| line.strong_count() > 0);
+            let live = keys.len();
+            keys.reserve(live);
+        }
+        let line = Arc::new(Semaphore::new(self.per_key));
+        keys.insert(key, Arc::downgrade(&line));
+        line
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt as _;
+
+    use super::*;
+
+    #[test]
+    fn a_newcomer_goes_ahead_of_another_keys_backlog() {
+        let turnstile = Turnstile::new(1, 1);
+        let first = turnstile.enter("noisy").now_or_never();
+        let mut waiting = ["noisy", "noisy", "quiet"].map(|key| Box::pin(turnstile.enter(key)));
+        assert!(waiting.iter_mut().all(|turn| turn.now_or_never().is_none()));
+        drop(first);
+        let turns = waiting.each_mut().map(|turn| turn.now_or_never());
+        assert_eq!(turns.map(|turn| turn.is_some()), [false, false, true]);
+    }
+
+    #[test]
+    fn keys_that_have_left_are_forgotten() {
+        let turnstile = Turnstile::new(1, 1);
+        (0..10_000).for_each(|key| drop(turnstile.enter(key).now_or_never()));
+        assert!(turnstile.keys.lock().len() < 10);
+    }
+}
