@@ -1,10 +1,14 @@
 CARGO ?= cargo
 # Flags for `sluice serve`, as in: make demo SERVE='--seats 50'
 SERVE ?=
+# Rows and options for `testbed bench`, as in: make bench ROWS='lists gets' BENCH='--seconds 20 --paths sluice -v'
+ROWS ?=
+BENCH ?=
 
-TESTBED = $(or $(CARGO_TARGET_DIR),target)/debug/testbed
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+TESTBED = $(TARGET)/debug/testbed
 
-.PHONY: test demo up build
+.PHONY: test demo up bench build
 
 # Formatting, lints and every test.
 test:
@@ -19,6 +23,11 @@ demo: build
 # The demo's servers, kept running until Ctrl-C.
 up: build
 	@$(TESTBED) up -- $(SERVE)
+
+# Direct, HAProxy and Sluice in turn, on an otherwise idle machine. BENCH=--help lists the rows.
+bench:
+	$(CARGO) build --locked --workspace --release
+	@$(TARGET)/release/testbed bench $(ROWS) $(BENCH) -- $(SERVE)
 
 build:
 	$(CARGO) build --locked --workspace

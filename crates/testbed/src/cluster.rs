@@ -2,6 +2,8 @@
 //!
 //! A cluster holds nothing that belongs to a Tokio runtime, so tests can share one in a static.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use rcgen::KeyPair;
 use serde_json::{Value, json};
@@ -34,8 +36,11 @@ pub struct Cluster {
     pub admin: Credential,
     /// A static token for `alice`, with a UID, in the groups `developers` and `on-call`. She starts with no rights.
     pub alice: Credential,
+    /// A static token for `system:kube-controller-manager`.
+    pub controller_manager: Credential,
     pub apiserver: Process,
     pub etcd: Process,
+    apiserver_command: Command,
     kubelet: Kubelet,
     _ports: [Port; 3],
     _folder: Scratch,
@@ -63,12 +68,14 @@ impl Cluster {
                 .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64"))),
         )?;
 
-        let (admin, alice) = (random_token()?, random_token()?);
-        let tokens =
-            format!("{admin},admin,admin-uid,system:masters\n{alice},alice,alice-uid,\"developers,on-call\"\n");
+        let (admin, alice, manager) = (random_token()?, random_token()?, random_token()?);
+        let tokens = format!(
+            "{admin},admin,admin-uid,system:masters\n{alice},alice,alice-uid,\"developers,on-call\"\n\
+             {manager},system:kube-controller-manager,manager-uid\n"
+        );
+        let mut apiserver_command = folder.command(&tools.kube_apiserver);
         let apiserver = Process::spawn(
-            folder
-                .command(&tools.kube_apiserver)
+            apiserver_command
                 .args([format!("--etcd-servers={etcd_url}"), format!("--secure-port={}", secure_port.number())])
                 .args(authentication_flags(&folder, &pki, &tokens)?)
                 .args([
@@ -89,10 +96,12 @@ impl Cluster {
             endpoint: Endpoint { port: secure_port.number(), ca_pem: pki.ca.pem() },
             admin: Credential::Token(admin),
             alice: Credential::Token(alice),
+            controller_manager: Credential::Token(manager),
             kubelet: Kubelet::start(&pki)?,
             pki,
             apiserver,
             etcd,
+            apiserver_command,
             _ports: ports,
             _folder: folder,
         };
@@ -100,6 +109,15 @@ impl Cluster {
         cluster.register_node().await?;
         cluster.create_gateway_roles().await?;
         Ok(cluster)
+    }
+
+    /// Kills the API server and starts another on the same port and data.
+    pub async fn restart_apiserver(&mut self) -> Result<()> {
+        if self.apiserver.signal("KILL").is_ok() {
+            self.apiserver.exit().await?;
+        }
+        self.apiserver = Process::spawn(&mut self.apiserver_command)?;
+        self.become_ready().await
     }
 
     /// A client of the API server itself, as the administrator.

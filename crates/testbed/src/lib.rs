@@ -4,9 +4,11 @@
 //! - [`Upstream`] stands in for the API server where a test must see or script what crosses the wire.
 //! - [`Gateway`] is a running `sluice serve`.
 //! - [`Client`] sends exactly what it is told to, and [`load`] sends a lot of it.
+//! - [`bench`](mod@bench) measures the gateway against a direct connection and against HAProxy.
 //!
 //! Everything listens on and dials 127.0.0.1, every wait ends by [`DEADLINE`], and no child outlives this process.
 
+pub mod bench;
 mod body;
 mod client;
 mod cluster;

@@ -2,9 +2,11 @@
 //!
 //! Both stop by themselves, and dropping either cancels its requests.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
@@ -26,13 +28,19 @@ pub struct Tally {
     /// The body bytes of what was served.
     pub bytes: usize,
     /// Of requests that were served or timed out: leaving the latter out would flatter a server that stalls.
-    latencies: Vec<Duration>,
+    pub(crate) samples: Vec<Sample>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub(crate) sent: Instant,
+    pub(crate) latency: Duration,
 }
 
 impl Tally {
     /// The latency at `fraction` (0.99 for the p99) by nearest rank, or `None` if nothing was measured.
     pub fn latency(&self, fraction: f64) -> Option<Duration> {
-        let mut sorted = self.latencies.clone();
+        let mut sorted: Vec<_> = self.samples.iter().map(|sample| sample.latency).collect();
         sorted.sort_unstable();
         let rank = (fraction * sorted.len() as f64).ceil() as usize;
         sorted.get(rank.saturating_sub(1)).copied()
@@ -45,17 +53,26 @@ impl Tally {
         self.timed_out += other.timed_out;
         self.failed += other.failed;
         self.bytes += other.bytes;
-        self.latencies.extend(other.latencies);
+        self.samples.extend(other.samples);
         self
     }
 
-    /// Sends one request and counts its outcome. Returns how long a polite client would wait before the next.
-    async fn attempt(&mut self, request: Request, start: Instant) -> Duration {
-        match drain(request).await {
+    pub(crate) fn unserved(&self) -> usize {
+        self.refused + self.timed_out + self.failed
+    }
+
+    /// Counts an outcome. Returns how long a polite client would wait before its next request.
+    pub(crate) fn count(&mut self, sent: Instant, outcome: Result<Outcome>) -> Duration {
+        match outcome {
             Ok(Outcome::Served { bytes }) => {
                 self.served += 1;
                 self.bytes += bytes;
-                self.latencies.push(start.elapsed());
+                self.samples.push(Sample { sent, latency: sent.elapsed() });
+                Duration::ZERO
+            }
+            Ok(Outcome::TimedOut { after }) => {
+                self.timed_out += 1;
+                self.samples.push(Sample { sent, latency: after });
                 Duration::ZERO
             }
             Ok(Outcome::Refused { retry_after }) => {
@@ -70,20 +87,27 @@ impl Tally {
     }
 }
 
-enum Outcome {
+/// A tally that can be read while it grows.
+pub(crate) type Meter = Arc<Mutex<Tally>>;
+
+pub(crate) enum Outcome {
     Served { bytes: usize },
     Refused { retry_after: Duration },
+    TimedOut { after: Duration },
     Failed,
 }
 
-async fn drain(request: Request) -> Result<Outcome> {
+/// Sends `request` and discards the reply. With `hang_up_after`, a reply is served once it has that many bytes.
+pub(crate) async fn drain(request: Request, hang_up_after: Option<usize>) -> Result<Outcome> {
     let mut reply = request.open().await?;
     let mut bytes = 0;
-    while let Some(chunk) = reply.chunk().await? {
+    while hang_up_after.is_none_or(|enough| bytes < enough)
+        && let Some(chunk) = reply.chunk().await?
+    {
         bytes += chunk.len();
     }
     Ok(match reply.status {
-        200..300 => Outcome::Served { bytes },
+        200..300 if hang_up_after.is_none_or(|enough| bytes >= enough) => Outcome::Served { bytes },
         429 => {
             let seconds = reply.header("retry-after").and_then(|value| value.parse::<u16>().ok());
             Outcome::Refused { retry_after: Duration::from_secs(seconds.unwrap_or(1).into()) }
@@ -103,24 +127,36 @@ pub struct Flood {
 impl Flood {
     /// Requests that are still open at the end are cancelled and not counted.
     pub async fn run(self, client: &Client, request: impl Fn(&Client) -> Request + Clone + Send + 'static) -> Tally {
+        let meter = Meter::default();
+        self.drive(std::slice::from_ref(client), &meter, move |client, _| drain(request(client), None)).await;
+        std::mem::take(&mut meter.lock())
+    }
+
+    /// Deals the connections out among `callers`. An attempt is told the number of its worker.
+    pub(crate) async fn drive<F: Future<Output = Result<Outcome>> + Send>(
+        self,
+        callers: &[Client],
+        meter: &Meter,
+        attempt: impl Fn(&Client, usize) -> F + Clone + Send + 'static,
+    ) {
         let end = Instant::now() + self.duration;
-        let connections: Vec<_> = (0..self.connections).map(|_| client.over(Protocol::Http2)).collect();
+        let connections: Vec<_> =
+            callers.iter().cycle().take(self.connections).map(|client| client.over(Protocol::Http2)).collect();
         let mut workers = JoinSet::new();
-        for client in connections.into_iter().cycle().take(self.workers) {
-            let request = request.clone();
+        for (worker, client) in connections.into_iter().cycle().take(self.workers).enumerate() {
+            let (attempt, meter) = (attempt.clone(), meter.clone());
             workers.spawn(async move {
-                let mut tally = Tally::default();
                 while Instant::now() < end {
-                    if let Ok(pause) = timeout_at(end, tally.attempt(request(&client), Instant::now())).await
-                        && !pause.is_zero()
-                    {
+                    let sent = Instant::now();
+                    let Ok(outcome) = timeout_at(end, attempt(&client, worker)).await else { break };
+                    let pause = meter.lock().count(sent, outcome);
+                    if !pause.is_zero() {
                         sleep_until(end.min(Instant::now() + pause)).await;
                     }
                 }
-                tally
             });
         }
-        pooled(workers).await
+        workers.join_all().await;
     }
 }
 
@@ -134,27 +170,28 @@ pub struct Probe {
 
 impl Probe {
     pub async fn run(self, client: &Client, request: impl Fn(&Client) -> Request) -> Tally {
+        let meter = Meter::default();
+        self.drive(&meter, || drain(request(client), None)).await;
+        std::mem::take(&mut meter.lock())
+    }
+
+    pub(crate) async fn drive<F>(self, meter: &Meter, attempt: impl Fn() -> F)
+    where
+        F: Future<Output = Result<Outcome>> + Send + 'static,
+    {
         let start = Instant::now();
         let count = self.duration.as_nanos().checked_div(self.interval.as_nanos()).unwrap_or(0) as u32;
         let mut probes = JoinSet::new();
         for due in (0..count).map(|number| start + self.interval * number) {
             sleep_until(due).await;
-            let request = request(client);
+            let (attempt, meter) = (attempt(), meter.clone());
             probes.spawn(async move {
-                let mut tally = Tally::default();
-                if timeout(self.timeout, tally.attempt(request, due)).await.is_err() {
-                    tally.timed_out += 1;
-                    tally.latencies.push(self.timeout);
-                }
-                tally
+                let outcome = timeout(self.timeout, attempt).await;
+                meter.lock().count(due, outcome.unwrap_or(Ok(Outcome::TimedOut { after: self.timeout })));
             });
         }
-        pooled(probes).await
+        probes.join_all().await;
     }
-}
-
-async fn pooled(tasks: JoinSet<Tally>) -> Tally {
-    tasks.join_all().await.into_iter().fold(Tally::default(), Tally::merge)
 }
 
 #[cfg(test)]

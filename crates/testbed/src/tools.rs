@@ -90,7 +90,7 @@ fn packages() -> [String; 3] {
     ]
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub(crate) fn cache_folder() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .filter(|path| path.is_absolute())
@@ -99,11 +99,11 @@ fn cache_folder() -> Result<PathBuf> {
     Ok(base.join("sluice-testbed"))
 }
 
-fn search_path() -> Vec<PathBuf> {
+pub(crate) fn search_path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
 }
 
-fn locate(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
+pub(crate) fn locate(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
     let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())?;
     std::path::absolute(found).ok()
 }

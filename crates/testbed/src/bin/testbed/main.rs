@@ -1,4 +1,4 @@
-//! Runs Sluice in front of a real kube-apiserver, for `make demo` and `make up`.
+//! Runs Sluice in front of a real kube-apiserver, for `make demo`, `make up` and `make bench`.
 
 mod demo;
 mod stage;
@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use sluice_testbed::bench;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::stage::Stage;
@@ -30,6 +31,8 @@ enum Command {
     Demo,
     /// Keeps the servers running until interrupted, and prints a kubectl line to try
     Up,
+    /// Measures Sluice against a direct connection and against HAProxy, and prints Markdown tables
+    Bench(bench::Options),
 }
 
 #[tokio::main]
@@ -50,9 +53,10 @@ async fn run(cli: Cli) -> Result<()> {
         Some(path) => path,
         None => std::env::current_exe()?.with_file_name("sluice"),
     };
-    let stage = Stage::set(&sluice, &cli.serve_flags).await?;
+    let stage = || Stage::set(&sluice, &cli.serve_flags);
     match cli.command {
-        Command::Demo => demo::run(&stage).await,
-        Command::Up => stage.stay_up().await,
+        Command::Demo => demo::run(&stage().await?).await,
+        Command::Up => stage().await?.stay_up().await,
+        Command::Bench(options) => bench::run(options, &sluice, &cli.serve_flags).await,
     }
 }

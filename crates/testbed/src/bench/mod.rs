@@ -1,0 +1,159 @@
+//! The benchmarks. A row runs the same work over each of its paths in turn, and only ratios within it mean anything.
+//!
+//! `rows` declares what is measured and the targets. The other modules know how to run each kind of work.
+
+mod chart;
+mod cost;
+mod flood;
+mod haproxy;
+mod informers;
+mod memory;
+mod nginx;
+mod peers;
+mod probes;
+mod report;
+mod route;
+mod rows;
+mod stage;
+mod stalls;
+mod usage;
+mod webhook;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser};
+use clap::value_parser;
+
+use self::report::Column;
+use self::route::{Path, Sluice};
+use self::rows::{ROWS, Row, Versus, Work};
+use self::stage::Stage;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The rows to run [default: all]
+    #[arg(value_name = "ROW", value_parser = row_names())]
+    rows: Vec<String>,
+    /// The length of each measurement [default: 60 for floods, 15 for scenarios, 3 for a round of CPU cost]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=3600))]
+    seconds: Option<u64>,
+    /// The paths to run, of those that a row has
+    #[arg(long, value_delimiter = ',', default_value = "direct,haproxy,sluice")]
+    paths: Vec<Path>,
+    /// Print the gateway's seats, the flood's answers and the worst probe each second
+    #[arg(short, long)]
+    verbose: bool,
+    /// Where the chart goes when `lists` has run on all three paths
+    #[arg(long, value_name = "FILE", default_value = "docs/neighbour-latency.svg")]
+    chart: PathBuf,
+}
+
+fn row_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(ROWS.iter().map(|row| PossibleValue::new(row.name).help(row.title)))
+}
+
+/// Fails if a row could not be measured. A missed target is only reported, because a busy machine can cause one.
+pub async fn run(options: Options, binary: &std::path::Path, serve_flags: &[String]) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "the benchmarks read CPU time and memory from /proc, and so need Linux");
+    ensure!(binary.is_file(), "there is no gateway at {}: build it, or name it with --sluice", binary.display());
+    let rows: Vec<_> =
+        ROWS.iter().filter(|row| options.rows.is_empty() || options.rows.iter().any(|name| name == row.name)).collect();
+    // Better to hear of a missing peer now than a quarter of an hour from now.
+    if rows.iter().any(|row| row.needs_peers(&options.paths)) {
+        peers::Peers::find()?;
+    }
+
+    let sluice = Sluice { binary: binary.to_owned(), flags: serve_flags.to_vec() };
+    let mut bench = Bench { options, sluice, stage: None };
+    let (start, mut missed, mut broken) = (Instant::now(), Vec::new(), Vec::new());
+    for row in rows {
+        println!("### {}: {}\n", row.name, row.title);
+        match bench.row(row).await {
+            Ok(columns) if columns.is_empty() => println!("It has none of the chosen paths.\n"),
+            Ok(columns) => {
+                println!("{}", report::table(row.figures, &columns));
+                missed.extend(report::missed(row.figures, &columns).map(|figure| format!("{}: {figure}", row.name)));
+                bench.draw(row, &columns)?;
+            }
+            Err(error) => {
+                println!("Failed: {error:#}\n");
+                broken.push(row.name);
+            }
+        }
+    }
+    let (cores, seconds) = (std::thread::available_parallelism()?, start.elapsed().as_secs());
+    println!("That took {seconds} s on {cores} cores. Musts missed, of those that were judged: {}", missed.len());
+    missed.iter().for_each(|figure| println!("- {figure}"));
+    ensure!(broken.is_empty(), "could not measure {}", broken.join(", "));
+    Ok(())
+}
+
+/// One measurement: over which path, and for how long.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    path: Path,
+    sluice: &'a Sluice,
+    duration: Duration,
+    verbose: bool,
+}
+
+struct Bench {
+    options: Options,
+    sluice: Sluice,
+    /// Started by the first row that needs it.
+    stage: Option<Stage>,
+}
+
+impl Bench {
+    async fn row(&mut self, row: &Row) -> Result<Vec<Column>> {
+        let mut columns = Vec::new();
+        for (label, path, work) in row.runs() {
+            if self.options.paths.contains(&path) {
+                columns.extend(self.measure(row, label, path, work).await.context(label)?);
+            }
+        }
+        Ok(columns)
+    }
+
+    async fn measure(&mut self, row: &Row, label: &'static str, path: Path, work: Work) -> Result<Vec<Column>> {
+        let duration = Duration::from_secs(self.options.seconds.unwrap_or(row.seconds));
+        let run = Run { path, sluice: &self.sluice, duration, verbose: self.options.verbose };
+        if run.verbose {
+            eprintln!("{}, {label}", row.name);
+        }
+        let stage = &mut self.stage;
+        let mut columns = Vec::new();
+        let readings = match work {
+            Work::Flood(shape) => flood::measure(Stage::fresh(stage).await?, run, shape).await?,
+            Work::Bypass(shape) => {
+                let (direct, through) = flood::bypass(Stage::fresh(stage).await?, run, shape).await?;
+                columns.push(Column { label: Path::Direct.label(), readings: direct });
+                through
+            }
+            Work::Stalls => stalls::measure(Stage::fresh(stage).await?, run).await?,
+            Work::Informers => informers::measure(Stage::fresh(stage).await?, run).await?,
+            Work::Watches(count) => memory::real_watches(Stage::fresh(stage).await?, run, count).await?,
+            Work::StandInWatches(count) => memory::stand_in_watches(run, count).await?,
+            Work::Users(count) => memory::users(run, count).await?,
+            Work::Cost(shape) => {
+                // Even an idle control plane would share the cores.
+                *stage = None;
+                cost::measure(run, shape).await?
+            }
+        };
+        columns.push(Column { label, readings });
+        Ok(columns)
+    }
+
+    fn draw(&self, row: &Row, columns: &[Column]) -> Result<()> {
+        if let (Versus::DirectAndHaproxy, Ok(all)) = (row.versus, columns.try_into()) {
+            let file = &self.options.chart;
+            fs::write(file, chart::svg(row.title, all)).with_context(|| format!("cannot write {}", file.display()))?;
+            println!("The chart is in {}.\n", file.display());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,249 @@
+//! What is measured, and what each figure must and should reach.
+
+use super::cost::{self, Replies};
+use super::flood::{Shape, Turn};
+use super::probes::{LEASE, MANAGER_RENEWAL, NEIGHBOUR, OWN_RENEWAL};
+use super::report::Bound::{AtLeast, AtMost, Fraction, Zero};
+use super::report::Figure;
+use super::report::Metric::*;
+use super::route::Path;
+use super::stage::{BIG_LIST, LIST_BYTES};
+use super::webhook;
+use crate::{Client, Request};
+
+pub(super) struct Row {
+    pub(super) name: &'static str,
+    pub(super) title: &'static str,
+    pub(super) work: Work,
+    pub(super) versus: Versus,
+    pub(super) seconds: u64,
+    pub(super) figures: &'static [Figure],
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    Flood(Shape),
+    /// The flood goes straight to the server, and the probes go both ways at once.
+    Bypass(Shape),
+    Stalls,
+    Informers,
+    Cost(Replies),
+    Watches(usize),
+    StandInWatches(usize),
+    Users(usize),
+}
+
+/// What Sluice's figures are divided by.
+#[derive(Clone, Copy)]
+pub(super) enum Versus {
+    Direct,
+    /// Direct, with HAProxy shown beside it and a chart of the three.
+    DirectAndHaproxy,
+    Haproxy,
+    /// Sluice itself under other work, with a label for that.
+    Itself(&'static str, Work),
+    /// The work brings its own comparison.
+    Nothing,
+}
+
+impl Row {
+    /// The label, path and work of each measurement, with Sluice's last.
+    pub(super) fn runs(&self) -> Vec<(&'static str, Path, Work)> {
+        let over = |path: Path| (path.label(), path, self.work);
+        let mut runs = match self.versus {
+            Versus::Direct => vec![over(Path::Direct)],
+            Versus::DirectAndHaproxy => vec![over(Path::Direct), over(Path::Haproxy)],
+            Versus::Haproxy => vec![over(Path::Haproxy)],
+            Versus::Itself(label, work) => vec![(label, Path::Sluice, work)],
+            Versus::Nothing => vec![],
+        };
+        runs.push(over(Path::Sluice));
+        runs
+    }
+
+    pub(super) fn needs_peers(&self, paths: &[Path]) -> bool {
+        let needs = |path, work| path == Path::Haproxy || matches!(work, Work::Cost(_));
+        self.runs().into_iter().any(|(_, path, work)| paths.contains(&path) && needs(path, work))
+    }
+}
+
+const LISTS: Shape = Shape {
+    request: |client, _| client.get(BIG_LIST),
+    workers: 200,
+    accounts: 1,
+    hang_up_after: None,
+    seen_idle: false,
+    probes: &[NEIGHBOUR, LEASE],
+};
+
+const fn flood_of(request: fn(&Client, Turn) -> Request) -> Shape {
+    Shape { request, ..LISTS }
+}
+
+fn list_with(client: &Client, query: &str) -> Request {
+    client.get(&format!("{BIG_LIST}?{query}"))
+}
+
+const FLOOD: Row =
+    Row { name: "", title: "", work: Work::Flood(LISTS), versus: Versus::Direct, seconds: 60, figures: &[] };
+const SCENARIO: Row = Row { seconds: 15, ..FLOOD };
+const COST: Row = Row { seconds: 3, versus: Versus::Haproxy, ..FLOOD };
+
+const NO_PROBE_FAILS: Figure = Figure::must(FailedProbes, Zero);
+const LIST_NEIGHBOUR: Figure = Figure::must(NeighbourP99, Fraction(20)).goal(Fraction(150));
+const LIST_LEASE: Figure = Figure::must(LeaseP99, AtMost(1.0)).goal(Fraction(3)).or_under(50.0);
+const LISTS_SERVED: Figure = Figure::must(Served, AtLeast(0.6)).goal(AtLeast(0.85));
+const TENFOLD: &[Figure] = &[Figure::must(Growth, AtMost(10.0))];
+
+pub(super) const ROWS: &[Row] = &[
+    Row {
+        name: "lists",
+        title: "A flood of uncached 20 MB lists",
+        versus: Versus::DirectAndHaproxy,
+        figures: &[
+            LIST_NEIGHBOUR,
+            LIST_LEASE,
+            LISTS_SERVED,
+            Figure::must(ServerPeak, AtMost(0.6)).goal(AtMost(0.5)),
+            NO_PROBE_FAILS,
+        ],
+        ..FLOOD
+    },
+    Row {
+        name: "cached-lists",
+        title: "A flood of 20 MB lists with resourceVersion=0",
+        work: Work::Flood(flood_of(|client, _| list_with(client, "resourceVersion=0"))),
+        figures: &[LIST_NEIGHBOUR, LIST_LEASE, LISTS_SERVED, NO_PROBE_FAILS],
+        ..FLOOD
+    },
+    Row {
+        name: "spread-lists",
+        title: "The uncached flood, spread over 20 service accounts",
+        work: Work::Flood(Shape { accounts: 20, ..LISTS }),
+        figures: &[Figure::must(NeighbourP99, Fraction(10)).goal(Fraction(100)), NO_PROBE_FAILS],
+        ..FLOOD
+    },
+    Row {
+        name: "replays",
+        title: "A flood of watches that replay the 20 MB and hang up",
+        work: Work::Flood(Shape {
+            hang_up_after: Some(LIST_BYTES),
+            ..flood_of(|client, _| list_with(client, "watch=true&resourceVersion=0"))
+        }),
+        figures: &[Figure::must(NeighbourP99, Fraction(2)).goal(Fraction(20)).or_under(100.0), NO_PROBE_FAILS],
+        ..FLOOD
+    },
+    Row {
+        name: "gets",
+        title: "A flood of small gets, after the server was seen idle",
+        work: Work::Flood(Shape {
+            seen_idle: true,
+            ..flood_of(|client, _| client.get("/api/v1/namespaces/quiet/configmaps/small"))
+        }),
+        figures: &[
+            Figure::must(NeighbourP99, AtMost(0.75)).goal(Fraction(3)),
+            Figure::must(Served, AtLeast(0.7)).goal(AtLeast(0.9)),
+            NO_PROBE_FAILS,
+        ],
+        ..FLOOD
+    },
+    Row {
+        name: "webhook",
+        title: "50 writers behind a webhook that takes 200 ms",
+        work: Work::Flood(Shape { workers: webhook::OBJECTS, ..flood_of(webhook::write) }),
+        figures: &[Figure::must(Served, AtLeast(0.9)).goal(AtLeast(0.98)), NO_PROBE_FAILS],
+        ..FLOOD
+    },
+    Row {
+        name: "selector-lists",
+        title: "A flood of label-selector lists that scan the 20 MB and return nothing",
+        work: Work::Flood(flood_of(|client, _| list_with(client, "labelSelector=absent%3Dtrue"))),
+        figures: &[NO_PROBE_FAILS],
+        ..FLOOD
+    },
+    Row {
+        name: "gzip-lists",
+        title: "A flood of uncached 20 MB lists with gzip",
+        work: Work::Flood(flood_of(|client, _| client.get(BIG_LIST).header("accept-encoding", "gzip"))),
+        figures: &[NO_PROBE_FAILS],
+        ..FLOOD
+    },
+    Row {
+        name: "leases",
+        title: "An account that floods lists renews its own Lease, and kube-controller-manager its",
+        work: Work::Flood(Shape { probes: &[OWN_RENEWAL, MANAGER_RENEWAL], ..LISTS }),
+        figures: &[NO_PROBE_FAILS],
+        ..SCENARIO
+    },
+    Row {
+        name: "stalls",
+        title: "A neighbour's list beside 20 stalled readers and 20 stalled uploads",
+        work: Work::Stalls,
+        figures: &[NO_PROBE_FAILS],
+        ..SCENARIO
+    },
+    Row {
+        name: "informers",
+        title: "100 informers start at once on an idle server",
+        work: Work::Informers,
+        figures: &[Figure::must(Refused, Zero), Figure::must(Failed, Zero)],
+        ..SCENARIO
+    },
+    Row {
+        name: "bypass",
+        title: "The uncached flood goes around Sluice, and probes go both ways",
+        work: Work::Bypass(LISTS),
+        versus: Versus::Nothing,
+        figures: &[
+            Figure::must(NeighbourP99, AtMost(1.0)),
+            Figure::must(LeaseP99, AtMost(1.0)).or_under(50.0),
+            Figure::must(FailedProbes, AtMost(1.0)),
+        ],
+        ..SCENARIO
+    },
+    Row {
+        name: "watches",
+        title: "5,000 idle watches, one thread",
+        work: Work::Watches(5_000),
+        figures: &[Figure::must(MemoryEach, AtMost(3.0)).goal(AtMost(1.0))],
+        ..COST
+    },
+    Row {
+        name: "small-replies",
+        title: "1 KiB replies, one thread",
+        work: Work::Cost(cost::SMALL),
+        figures: &[Figure::must(Cpu, AtMost(1.75)).goal(AtMost(1.0))],
+        ..COST
+    },
+    Row {
+        name: "large-replies",
+        title: "1 MiB replies, one thread",
+        work: Work::Cost(cost::LARGE),
+        figures: &[Figure::must(Cpu, AtMost(0.6)).goal(AtMost(0.35))],
+        ..COST
+    },
+    Row {
+        name: "schemas",
+        title: "1,000 FlowSchemas in place of the defaults",
+        work: Work::Cost(Replies { configure: |launch| cost::flow_schemas(launch, 1_000), ..cost::SMALL }),
+        versus: Versus::Itself("Sluice, defaults", Work::Cost(cost::SMALL)),
+        figures: &[Figure::must(Cpu, AtMost(1.5)).goal(AtMost(1.1))],
+        ..COST
+    },
+    Row {
+        name: "tenfold-watches",
+        title: "50,000 idle watches on a stand-in upstream",
+        work: Work::StandInWatches(50_000),
+        versus: Versus::Itself("Sluice, 5,000", Work::StandInWatches(5_000)),
+        figures: TENFOLD,
+        ..COST
+    },
+    Row {
+        name: "tenfold-users",
+        title: "50,000 distinct users on a stand-in upstream",
+        work: Work::Users(50_000),
+        versus: Versus::Itself("Sluice, 5,000", Work::Users(5_000)),
+        figures: TENFOLD,
+        ..COST
+    },
+];

@@ -1,0 +1,116 @@
+//! The real cluster that the rows share, with its objects and accounts.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use super::Run;
+use super::haproxy::Queues;
+use super::route::{Route, Server};
+use super::webhook;
+use crate::{Cluster, Credential, Grant, Metrics, Upstream, eventually};
+
+const OBJECTS: usize = 2000;
+const OBJECT_BYTES: usize = 10 * 1024;
+const NOISY_ACCOUNTS: usize = 20;
+/// The server goes on filling caches and collecting garbage for a moment after it is ready.
+const SETTLING: Duration = Duration::from_secs(1);
+
+pub(super) const LIST_BYTES: usize = OBJECTS * OBJECT_BYTES;
+pub(super) const BIG_LIST: &str = "/api/v1/namespaces/noisy/configmaps";
+pub(super) const SMALL_LIST: &str = "/api/v1/namespaces/quiet/configmaps";
+
+pub(super) struct Stage {
+    pub(super) cluster: Cluster,
+    /// These and the neighbour are service accounts, and so share the level `workload-low`.
+    pub(super) noisy: Vec<Credential>,
+    pub(super) neighbour: Credential,
+    gateway_credential: Credential,
+    _webhook: Upstream,
+}
+
+impl Stage {
+    /// The stage in `slot`, set if need be, with a new API server: its peak memory and its queues are this run's own.
+    pub(super) async fn fresh(slot: &mut Option<Self>) -> Result<&Self> {
+        let mut stage = match slot.take() {
+            Some(stage) => stage,
+            None => Self::set().await?,
+        };
+        stage.cluster.restart_apiserver().await?;
+        stage.await_count().await?;
+        tokio::time::sleep(SETTLING).await;
+        Ok(slot.insert(stage))
+    }
+
+    pub(super) fn server(&self) -> Server<'_> {
+        let Self { cluster, gateway_credential, .. } = self;
+        Server { endpoint: &cluster.endpoint, ca: &cluster.pki.ca, gateway_credential }
+    }
+
+    /// Sluice with no flags, or HAProxy tuned by hand.
+    pub(super) async fn route(&self, run: Run<'_>) -> Result<Route> {
+        Route::open(run, self.server(), Queues::PerToken, Ok).await
+    }
+
+    async fn set() -> Result<Self> {
+        let cluster = Cluster::start().await?;
+        for name in ["noisy", "quiet"] {
+            cluster.create("/api/v1/namespaces", json!({"metadata": {"name": name}})).await?;
+        }
+        let mut noisy = Vec::new();
+        for number in 0..NOISY_ACCOUNTS {
+            noisy.push(account(&cluster, "noisy", &format!("noisy-{number}")).await?);
+        }
+        let neighbour = account(&cluster, "quiet", "neighbour").await?;
+        cluster.permit("system:kube-controller-manager", &["patch", "get", "update"], &["leases"]).await?;
+
+        for (namespace, name) in [("noisy", "operator"), ("kube-system", "kube-controller-manager")] {
+            let lease = json!({"metadata": {"name": name}, "spec": {"holderIdentity": name}});
+            cluster.create(&format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"), lease).await?;
+        }
+        cluster.create(SMALL_LIST, json!({"metadata": {"name": "small"}, "data": {"key": "value"}})).await?;
+        fill(&cluster).await?;
+
+        let _webhook = webhook::install(&cluster).await?;
+        let gateway_credential = cluster.gateway_credential(Grant::Reviews).await?;
+        Ok(Self { cluster, noisy, neighbour, gateway_credential, _webhook })
+    }
+
+    /// Until it has counted the objects the server holds no list back, which is not the server that people run.
+    async fn await_count(&self) -> Result<()> {
+        let admin = self.cluster.admin_client();
+        eventually("the API server to count its ConfigMaps", async || {
+            let metrics = Metrics(admin.get("/metrics").send().await?.success()?.text());
+            // The second replaces the first from 1.34 on.
+            let counts = ["apiserver_storage_objects", "apiserver_resource_objects"]
+                .map(|name| metrics.sum(name, &[("resource", "configmaps")]));
+            ensure!(counts.iter().any(|&count| count >= OBJECTS as f64), "it has {counts:?}");
+            Ok(())
+        })
+        .await
+    }
+}
+
+async fn account(cluster: &Cluster, namespace: &str, name: &str) -> Result<Credential> {
+    let user = format!("system:serviceaccount:{namespace}:{name}");
+    cluster.permit(&user, &["get", "list", "watch", "create", "update", "patch"], &["*"]).await?;
+    cluster.service_account(namespace, name).await
+}
+
+async fn fill(cluster: &Cluster) -> Result<()> {
+    let admin = cluster.admin_client();
+    let create = async |number| {
+        let object = json!({"metadata": {"name": format!("item-{number}")}, "data": {"filler": filler(number)}});
+        admin.post(BIG_LIST).json(&object).send().await?.success().map(drop)
+    };
+    stream::iter(0..OBJECTS).map(create).buffer_unordered(8).try_collect().await
+}
+
+/// Scrambled hex digits, because one repeated letter would cost gzip almost nothing.
+fn filler(object: usize) -> String {
+    let words = OBJECT_BYTES / 16;
+    let word = |index: usize| format!("{:016x}", (index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    (object * words..(object + 1) * words).map(word).collect()
+}
