@@ -27,7 +27,9 @@ requestTimeout: 60s
 noDefaultPolicy: false
 flowControl: enforce
 
-seats: 600
+seats: auto
+minSeats: 8
+maxSeats: 10000
 maxStreams: 200000
 maxStreamsPerUser: 10000
 

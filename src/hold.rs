@@ -41,8 +41,13 @@ impl Hold {
         }
     }
 
-    pub(crate) fn seated_since(&self) -> Option<Instant> {
-        self.seated.as_ref().map(|seated| seated.seat.since())
+    pub(crate) fn is_seated(&self) -> bool {
+        self.seated.is_some()
+    }
+
+    /// See [`Seat::narrow_if_overdue`].
+    pub(crate) fn narrow_if_overdue(&mut self, now: Instant) -> Option<Instant> {
+        self.seated.as_mut()?.seat.narrow_if_overdue(now)
     }
 
     /// Notes what the scheduler should learn, if the request still has its seats.

@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use sluice_flowcontrol::scheduler::{Arrival, Cause, Ending, LevelId, Scheduler, Shape, Ticket, Verdict};
+use sluice_flowcontrol::scheduler::{Arrival, Cause, Ending, LevelId, Scheduler, Seats, Shape, Ticket, Verdict};
 use sluice_flowcontrol::{LevelConfig, flow_hash};
 use tokio::time::Instant;
 
@@ -15,6 +15,7 @@ use crate::classify::Classified;
 use crate::metrics::Counted;
 use crate::refusal::Refusal;
 
+const TICK: Duration = Duration::from_millis(100);
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Queues {
@@ -38,6 +39,7 @@ pub(crate) struct Seat {
     stage: Stage,
     /// When the stage began.
     since: Instant,
+    overdue_at: Option<Instant>,
     pub(crate) waited: Duration,
     /// What the scheduler will learn from.
     pub(crate) ending: Ending,
@@ -50,7 +52,7 @@ enum Stage {
 }
 
 impl Queues {
-    pub(crate) fn new(seats: u32, request_timeout: Duration) -> Self {
+    pub(crate) fn new(seats: Seats, request_timeout: Duration) -> Self {
         Self {
             scheduler: Mutex::new(Scheduler::new(seats, fastrand::u64(..))),
             enforcing: AtomicBool::new(true),
@@ -70,6 +72,13 @@ impl Queues {
 
     pub(crate) fn is_enforcing(&self) -> bool {
         self.enforcing.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn keep_time(&self) {
+        loop {
+            tokio::time::sleep(TICK).await;
+            self.update(Scheduler::tick);
+        }
     }
 
     /// `look` holds up every request, so it should only copy.
@@ -93,6 +102,7 @@ impl Queues {
             request,
             stage: Stage::Waiting,
             since,
+            overdue_at: None,
             waited: Duration::ZERO,
             ending: Ending::default(),
         };
@@ -105,6 +115,10 @@ impl Queues {
             Verdict::Run { seats } => {
                 class.metrics.started(seats, seat.waited);
                 (seat.stage, seat.since) = (Stage::Running { seats }, since + seat.waited);
+                if seats > 1 {
+                    seat.overdue_at =
+                        self.inspect(|scheduler| scheduler.overdue_after(ticket)).map(|after| seat.since + after);
+                }
                 Ok(seat)
             }
             Verdict::Refuse { cause, retry_after } => {
@@ -156,8 +170,15 @@ impl Queues {
 }
 
 impl Seat {
-    pub(crate) fn since(&self) -> Instant {
-        self.since
+    /// Gives all but one seat back if the reply is overdue from an aggregated API. Returns when to look again.
+    pub(crate) fn narrow_if_overdue(&mut self, now: Instant) -> Option<Instant> {
+        let due = self.overdue_at?;
+        if now < due {
+            return Some(due);
+        }
+        self.queues.update(|scheduler, now| scheduler.narrow(self.ticket, now));
+        self.overdue_at = None;
+        None
     }
 }
 

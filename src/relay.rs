@@ -80,7 +80,7 @@ impl Relay {
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<Poll<()>, CutOff> {
         Upload::advance(&mut self.upload, cx).map_err(|_| CutOff)?;
-        let seated = self.hold.seated_since().is_some();
+        let seated = self.hold.is_seated();
         let ahead = if seated && !READ_AHEAD.is_spent() { MAX_READ_AHEAD } else { 0 };
         let poured = self.body.poll_pour(cx, &mut self.outflow, ahead);
         let now = Instant::now();
@@ -103,7 +103,7 @@ impl Relay {
             self.watch_server(stalled, now)?,
         ];
         self.alarm.set(cx, deadlines);
-        if self.hold.seated_since().is_none() && self.body.buffered() == 0 {
+        if !self.hold.is_seated() && self.body.buffered() == 0 {
             self.body.shrink();
         }
         Ok(Poll::Pending)
@@ -144,7 +144,7 @@ impl Relay {
             return Err(CutOff);
         }
         // A reply that has left its seats and still waits for its client counts as a stream.
-        if idle >= SHORT_PATIENCE / 2 && self.hold.seated_since().is_none() {
+        if idle >= SHORT_PATIENCE / 2 && !self.hold.is_seated() {
             self.hold.open_stream().map_err(|_| CutOff)?;
         }
         Ok(Some((self.sent_at + gateway.request_timeout).min(now + SHORT_PATIENCE / 4)))

@@ -5,11 +5,13 @@ mod file;
 use std::net::{SocketAddr, ToSocketAddrs as _};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{ArgMatches, CommandFactory as _, FromArgMatches as _, ValueEnum, value_parser};
+use sluice_flowcontrol::scheduler::Seats;
 
 use crate::commands::Cli;
 use crate::upstream::Address;
@@ -73,9 +75,15 @@ pub(crate) struct Settings {
         help_heading = "Flow control"
     )]
     pub(crate) flow_control: FlowControl,
-    /// The seats that the priority levels share
-    #[arg(long, env = "SLUICE_SEATS", value_name = "N", default_value = "600", value_parser = value_parser!(u32).range(1..=1_000_000), help_heading = "Flow control")]
-    pub(crate) seats: u32,
+    /// The seats that the priority levels share: a number, or auto to follow the server's delay
+    #[arg(long, env = "SLUICE_SEATS", value_name = "N|auto", default_value = "auto", help_heading = "Flow control")]
+    seats: Total,
+    /// The least that auto may choose
+    #[arg(long, env = "SLUICE_MIN_SEATS", value_name = "N", default_value = "8", value_parser = seats, help_heading = "Flow control")]
+    min_seats: u32,
+    /// The most that auto may choose
+    #[arg(long, env = "SLUICE_MAX_SEATS", value_name = "N", default_value = "10000", value_parser = seats, help_heading = "Flow control")]
+    max_seats: u32,
     /// The most watches, logs and tunnels that may be open at once
     #[arg(long, env = "SLUICE_MAX_STREAMS", value_name = "N", default_value = "200000", value_parser = value_parser!(u32).range(1..), help_heading = "Flow control")]
     pub(crate) max_streams: u32,
@@ -92,6 +100,20 @@ pub(crate) struct Settings {
     /// error, warn, info, debug or trace
     #[arg(long, env = "SLUICE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", help_heading = "Logging")]
     pub(crate) log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Total {
+    Auto,
+    Fixed(u32),
+}
+
+impl FromStr for Total {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "auto" { Ok(Self::Auto) } else { seats(text).map(Self::Fixed).map_err(|error| error + ", or auto") }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -136,7 +158,15 @@ impl Settings {
             settings.proxy_client_cert_file.is_some() == settings.proxy_client_key_file.is_some(),
             "--proxy-client-cert-file and --proxy-client-key-file go together"
         );
+        ensure!(settings.min_seats <= settings.max_seats, "--min-seats is above --max-seats");
         Ok(settings)
+    }
+
+    pub(crate) fn seats(&self) -> Seats {
+        match self.seats {
+            Total::Auto => Seats::Auto { min: self.min_seats, max: self.max_seats },
+            Total::Fixed(seats) => Seats::Fixed(seats),
+        }
     }
 }
 
@@ -145,6 +175,11 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
     let first = full.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
     first.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:8443".to_owned())
+}
+
+fn seats(text: &str) -> Result<u32, String> {
+    let seats = text.parse().ok().filter(|seats| (1..=1_000_000).contains(seats));
+    seats.ok_or_else(|| "expected a number from 1 to 1000000".to_owned())
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

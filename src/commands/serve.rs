@@ -69,6 +69,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     if met.as_ref().is_err_and(leads_back) {
         bail!(Refusal::Loop);
     }
+    tokio::spawn(gateway.queues.keep_time());
     tokio::spawn(follow_cluster(gateway, client, met));
     tokio::spawn(reload::follow(gateway, settings, files, hangups));
 
@@ -106,7 +107,7 @@ async fn build(settings: &Settings, threads: usize) -> anyhow::Result<(&'static 
     let front_proxy =
         upstream.credentials.has_front_proxy().then(|| cluster::client(upstream.clone(), Credential::FrontProxy));
 
-    let queues = Queues::new(settings.seats, settings.request_timeout);
+    let queues = Queues::new(settings.seats(), settings.request_timeout);
     queues.set_enforcing(settings.flow_control == FlowControl::Enforce);
     let gateway = Gateway {
         identity: Identity::new(client.clone(), Trust::new(client.clone(), front_proxy, authorities), &metrics),

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, request};
 use sluice_flowcontrol::RequestInfo;
 use tokio::time::{Instant, timeout};
@@ -103,6 +103,9 @@ impl Gateway {
         hold.report(|ending| {
             ending.status = Some(status.as_u16());
             ending.bytes = uploaded;
+            // A disruption budget or a webhook also answers 429, but with a `Status`.
+            ending.shed = status == StatusCode::TOO_MANY_REQUESTS
+                && response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
             ending.compressed = response.headers().contains_key(CONTENT_ENCODING);
         });
         let kind = match (info.is_watch() && (status.is_success() || switched), info.bypasses_flow_control()) {
@@ -143,7 +146,7 @@ impl Waiting<'_> {
         }
         let stalled = call.upload.as_ref().is_some_and(|upload| upload.body.buffered() == 0);
         let stall_deadline = self.hold.track_stall(stalled, now).map_err(|_| UpstreamError::Stalled)?;
-        self.alarm.set(cx, [self.deadline, stall_deadline]);
+        self.alarm.set(cx, [self.deadline, stall_deadline, self.hold.narrow_if_overdue(now)]);
         Poll::Pending
     }
 }

@@ -1,15 +1,19 @@
 //! Decides which request runs next. Time is an argument, and the caller does the waiting.
 //!
 //! Three decisions nest: [`shares`] says which priority level gets a free seat, [`level`] which of that level's flows,
-//! and [`flow`] which of that flow's requests. [`cost`] says how many seats a request takes.
+//! and [`flow`] which of that flow's requests. [`cost`] says how many seats a request takes, and [`auto`] how many
+//! there are.
 //!
 //! Every call leaves the scheduler settled: no waiting request could start. Limits therefore need no periodic
 //! recomputation, and a lent seat is back with its owner as soon as it is freed.
 
+mod auto;
+mod baseline;
 mod cost;
 mod flow;
 mod level;
 mod report;
+mod round;
 mod shares;
 mod table;
 
@@ -17,6 +21,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use self::auto::{Auto, Finished, Mark};
 use self::cost::{Cost, Costs};
 pub use self::cost::{Ending, Shape};
 use self::flow::Waiter;
@@ -26,6 +31,17 @@ pub use self::report::{LevelReport, RequestReport};
 pub use self::shares::Limits;
 use self::shares::{Pool, Room};
 use crate::{LevelConfig, LimitResponse};
+
+/// How many seats the levels share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seats {
+    Fixed(u32),
+    /// As many as the server can work on, going by its delay.
+    Auto {
+        min: u32,
+        max: u32,
+    },
+}
 
 /// A priority level's handle. It stays the same across reloads for as long as the name does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +109,7 @@ struct Seating {
     since: f64,
     reserved: bool,
     overdraft: u32,
+    mark: Mark,
 }
 
 /// Holds every waiting and running request, each with a payload `T` of the caller's.
@@ -103,6 +120,7 @@ pub struct Scheduler<T> {
     requests: Slab<Request<T>>,
     levels: Vec<Level>,
     pool: Pool,
+    auto: Option<Auto>,
     costs: Costs,
     enforcing: bool,
     waiting: usize,
@@ -113,11 +131,16 @@ pub struct Scheduler<T> {
 
 impl<T> Scheduler<T> {
     /// `seed` drives the jitter of `Retry-After`.
-    pub fn new(seats: u32, seed: u64) -> Self {
+    pub fn new(seats: Seats, seed: u64) -> Self {
+        let (pool, auto) = match seats {
+            Seats::Fixed(total) => (Pool::fixed(total), None),
+            Seats::Auto { min, max } => (Pool::measured(min), Some(Auto::new(min, max))),
+        };
         Self {
             requests: Slab::new(),
             levels: Vec::new(),
-            pool: Pool::new(seats),
+            pool,
+            auto,
             costs: Costs::default(),
             enforcing: true,
             waiting: 0,
@@ -164,6 +187,7 @@ impl<T> Scheduler<T> {
     pub fn arrive(&mut self, arrival: Arrival<T>, now: Duration) -> Ticket {
         let now = now.as_secs_f64();
         let Arrival { level: LevelId(id), flow, shape, payload } = arrival;
+        self.adapt(now);
         let cost = self.costs.estimate(&shape, flow);
         self.arrivals += 1;
         let entry = self.requests.vacant_entry();
@@ -176,7 +200,7 @@ impl<T> Scheduler<T> {
         if revived {
             self.pool.divide(&mut self.levels);
         }
-        if self.waiting == 0 && matches!(self.room(id, cost), Room::Own | Room::Shared { fits: true, .. }) {
+        if self.waiting == 0 && matches!(self.room(id, cost, now), Room::Own | Room::Shared { fits: true, .. }) {
             self.start(ticket, cost, false, now);
             return ticket;
         }
@@ -235,6 +259,15 @@ impl<T> Scheduler<T> {
             State::Running(seating) => {
                 level.finish(request.flow, request.cost, seating, ending.complete, now);
                 self.costs.learn(&request.shape, request.flow, &ending, ending.server_time(now - seating.since));
+                if let Some(auto) = &mut self.auto {
+                    let Seating { since, mark, reserved, .. } = seating;
+                    let limited = self.enforcing && !reserved && level.config.response != LimitResponse::Exempt;
+                    let (shape, seats) = (&request.shape, request.cost.seats);
+                    auto.finish(Finished { shape, ending: &ending, seats, since, mark, reserved, limited }, now);
+                    if ending.shed {
+                        level.hear_refusal(now);
+                    }
+                }
             }
             State::Refused { .. } => {}
         }
@@ -243,12 +276,51 @@ impl<T> Scheduler<T> {
         if level.is_gone() {
             self.pool.divide(&mut self.levels);
         }
+        self.adapt(now);
         self.dispatch(now);
         request.payload
     }
 
-    fn room(&self, id: usize, cost: Cost) -> Room {
-        if self.enforcing { self.pool.room(&self.levels, id, cost) } else { Room::Own }
+    /// Call this about ten times a second, so that the total also moves while nothing arrives or finishes.
+    pub fn tick(&mut self, now: Duration) {
+        self.adapt(now.as_secs_f64());
+        self.dispatch(now.as_secs_f64());
+    }
+
+    /// For how long a running request may go without a reply before it should be [narrowed](Self::narrow).
+    pub fn overdue_after(&self, ticket: Ticket) -> Option<Duration> {
+        let request = &self.requests[ticket.0];
+        request.shape.overdue_after(request.cost)
+    }
+
+    /// Cuts a running request down to one seat, because it is waiting for something other than the server.
+    pub fn narrow(&mut self, ticket: Ticket, now: Duration) {
+        let now = now.as_secs_f64();
+        let request = &mut self.requests[ticket.0];
+        let State::Running(seating) = request.state else { return };
+        let level = &mut self.levels[request.level];
+        level.finish(request.flow, request.cost, seating, true, now);
+        let narrow = Cost { seats: 1, ..request.cost };
+        let seating = Seating { overdraft: 0, ..seating };
+        level.seat(request.flow, narrow, seating, now);
+        if let Some(auto) = &mut self.auto {
+            auto.add_load(1 - request.cost.seats.cast_signed(), now);
+        }
+        (request.cost, request.state) = (narrow, State::Running(seating));
+        self.dispatch(now);
+    }
+
+    fn adapt(&mut self, now: f64) {
+        let Some(auto) = &mut self.auto else { return };
+        auto.advance(|| self.levels.iter().any(|level| level.wide_running > 0), now);
+        if auto.total() != self.pool.total() {
+            self.pool.resize(auto.total(), &mut self.levels);
+            self.dispatch(now);
+        }
+    }
+
+    fn room(&self, id: usize, cost: Cost, now: f64) -> Room {
+        if self.enforcing { self.pool.room(&self.levels, id, cost, now) } else { Room::Own }
     }
 
     fn dispatch(&mut self, now: f64) {
@@ -272,13 +344,17 @@ impl<T> Scheduler<T> {
             // Its shape may have been learned while it waited.
             let request = &self.requests[waiter.ticket.0];
             let cost = self.costs.estimate(&request.shape, request.flow);
-            match self.room(id, cost) {
+            match self.room(id, cost, now) {
                 Room::Own => return Some((waiter, cost, false)),
                 Room::Shared { rank, fits } if first.is_none_or(|(least, ..)| rank < least) => {
                     first = Some((rank, fits, waiter, cost));
                 }
-                Room::Shared { .. } | Room::Capped => {}
+                Room::Shared { .. } | Room::Refusing => {}
+                Room::Capped => self.auto.iter_mut().for_each(|auto| auto.round.capped = true),
             }
+        }
+        if let (Some(auto), Some((_, false, ..))) = (&mut self.auto, first) {
+            auto.round.pool_bound = true;
         }
         first.and_then(|(_, fits, waiter, cost)| fits.then_some((waiter, cost, false)))
     }
@@ -291,8 +367,11 @@ impl<T> Scheduler<T> {
     fn start(&mut self, ticket: Ticket, cost: Cost, reserved: bool, now: f64) {
         let request = &mut self.requests[ticket.0];
         let overdraft = self.pool.overdraft(&self.levels, request.level, cost);
-        let seating = Seating { since: now, reserved, overdraft };
-        self.levels[request.level].start(request.flow, cost, seating);
+        let mark = self.auto.as_mut().map(|auto| auto.add_load(cost.seats.cast_signed(), now)).unwrap_or_default();
+        let seating = Seating { since: now, reserved, overdraft, mark };
+        let level = &mut self.levels[request.level];
+        level.seat(request.flow, cost, seating, now);
+        level.tally.dispatched += 1;
         request.cost = cost;
         request.state = State::Running(seating);
     }

@@ -27,6 +27,8 @@ pub struct Shape {
     bulk: bool,
     /// The server may handle far more than it returns.
     filtered: bool,
+    /// Its API group is not built in, so an aggregated server may be doing the work.
+    foreign: bool,
 }
 
 impl Shape {
@@ -48,7 +50,14 @@ impl Shape {
         let hasher = FixedState::default();
         let family = hasher.hash_one((request.verb(), target, selects, converts, encoding, page));
         let id = hasher.hash_one((family, request.namespace()));
-        Self { id, family, bulk, filtered: sweeps || selects || converts }
+        let group = request.api_group();
+        let foreign = group.contains('.') && !group.ends_with(".k8s.io") || group.ends_with("metrics.k8s.io");
+        Self { id, family, bulk, filtered: sweeps || selects || converts, foreign }
+    }
+
+    /// An aggregated API that hangs must not keep a wide request's seats from everyone else.
+    pub(super) fn overdue_after(&self, cost: Cost) -> Option<Duration> {
+        (self.foreign && !cost.is_narrow()).then(|| Duration::from_secs_f64((4.0 * cost.seconds).max(1.0)))
     }
 
     /// The key of what one flow's requests of this shape took.
@@ -66,6 +75,8 @@ pub struct Ending {
     /// Both bodies together.
     pub bytes: u64,
     pub compressed: bool,
+    /// The server's own flow control refused it.
+    pub shed: bool,
     /// Time in the seats that was not the server's, such as waiting for a slow client.
     pub excused: Duration,
 }

@@ -51,6 +51,8 @@ pub(super) struct Level {
     pub(super) tally: Tally,
     pub(super) clock: f64,
     recent_at: f64,
+    /// The seats in use when the server last refused a request, and when that was.
+    refused_at: Option<(f64, f64)>,
     reserve_in_use: u32,
     flows: HashMap<u64, Flow>,
     backlog: BTreeSet<Place>,
@@ -74,6 +76,7 @@ impl Level {
             tally: Tally::default(),
             clock: 0.0,
             recent_at: 0.0,
+            refused_at: None,
             reserve_in_use: 0,
             flows: HashMap::default(),
             backlog: BTreeSet::new(),
@@ -89,6 +92,16 @@ impl Level {
 
     pub(super) fn is_backlogged(&self) -> bool {
         !self.backlog.is_empty()
+    }
+
+    /// The server limits by level too, so its 429s hold back this level and no other.
+    pub(super) fn hear_refusal(&mut self, now: f64) {
+        self.refused_at = Some(((self.ceiling(now).min(self.seats.into()) - 1.0).max(1.0), now));
+    }
+
+    /// It lifts slowly at first, so that few requests find the server's limit again, and then ever faster.
+    pub(super) fn ceiling(&self, now: f64) -> f64 {
+        self.refused_at.map_or(f64::INFINITY, |(seats, at)| seats * (1.0 + (now - at).powi(3) / 4.0))
     }
 
     pub(super) fn flow_count(&self) -> usize {
@@ -154,21 +167,22 @@ impl Level {
         newcomer.cost.is_narrow().then(|| self.flows[&hash].newest_wide_in(newcomer.queue))?
     }
 
-    pub(super) fn start(&mut self, hash: u64, cost: Cost, seating: Seating) {
-        let now = seating.since;
+    pub(super) fn seat(&mut self, hash: u64, cost: Cost, seating: Seating, now: f64) {
         self.average_seats(now);
         let flow = self.flows.entry(hash).or_default();
         if seating.reserved {
             self.reserve_in_use += 1;
         } else {
-            flow.catch_up(self.clock, now);
-            self.clock = flow.charge(now);
+            // A request that is seated anew has had its turn, and does not move the clock.
+            if seating.since == now {
+                flow.catch_up(self.clock, now);
+                self.clock = flow.charge(now);
+            }
             self.seats += cost.seats;
             self.overdraft += seating.overdraft;
             self.wide_running += u32::from(!cost.is_narrow());
         }
         flow.start(cost, now);
-        self.tally.dispatched += 1;
         if flow.place.is_some() {
             self.refile(hash, now);
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::auto::Auto;
 use super::level::Level;
 use super::{LevelId, Limits, Scheduler, State, Tally};
 use crate::LevelConfig;
@@ -41,7 +42,9 @@ impl<T> Scheduler<T> {
 
     /// How many flows and shapes are remembered. Both are bounded.
     pub fn remembered(&self) -> usize {
-        self.levels.iter().map(Level::flow_count).sum::<usize>() + self.costs.len()
+        self.levels.iter().map(Level::flow_count).sum::<usize>()
+            + self.costs.len()
+            + self.auto.as_ref().map_or(0, Auto::remembered)
     }
 
     pub fn levels(&self) -> impl Iterator<Item = LevelReport> {

@@ -24,18 +24,31 @@ pub(super) enum Room {
     Shared { rank: f64, fits: bool },
     /// It is at its upper limit.
     Capped,
+    /// The server has lately refused its requests at this load.
+    Refusing,
 }
 
 #[derive(Debug)]
 pub(super) struct Pool {
     total: u32,
-    /// The sum of the nominal limits, which rounding puts a little above the total.
+    /// What may be handed out. For a fixed total it is the sum of the nominal limits, which are rounded up.
     size: u32,
+    /// The total says how many seats may be *in use*, so those that idle levels will not lend come on top of it.
+    measured: bool,
 }
 
 impl Pool {
-    pub(super) fn new(total: u32) -> Self {
-        Self { total, size: total }
+    pub(super) fn fixed(total: u32) -> Self {
+        Self { total, size: total, measured: false }
+    }
+
+    pub(super) fn measured(total: u32) -> Self {
+        Self { total, size: total, measured: true }
+    }
+
+    pub(super) fn resize(&mut self, total: u32, levels: &mut [Level]) {
+        self.total = total;
+        self.divide(levels);
     }
 
     pub(super) fn total(&self) -> u32 {
@@ -52,10 +65,10 @@ impl Pool {
             let lower = nominal - part(level.config.lendable_percent);
             level.limits = Limits { lower, nominal, upper: nominal.saturating_add(borrowable) };
         }
-        self.size = levels.iter().map(|level| level.limits.nominal).sum();
+        self.size = if self.measured { self.total } else { levels.iter().map(|level| level.limits.nominal).sum() };
     }
 
-    pub(super) fn room(&self, levels: &[Level], id: usize, cost: Cost) -> Room {
+    pub(super) fn room(&self, levels: &[Level], id: usize, cost: Cost, now: f64) -> Room {
         let level = &levels[id];
         let Limits { lower, nominal, upper } = level.limits;
         let runs_regardless = match level.config.response {
@@ -66,6 +79,9 @@ impl Pool {
         // A level's only wide request needs just one free seat. Otherwise one wider than the limit would have to wait
         // for the level to drain, and everything else with it.
         let wanted = level.seats + if cost.is_narrow() || level.wide_running == 0 { 1 } else { cost.seats };
+        if !runs_regardless && f64::from(wanted) > level.ceiling(now) {
+            return Room::Refusing;
+        }
         if runs_regardless || wanted <= lower {
             return Room::Own;
         }
@@ -80,7 +96,7 @@ impl Pool {
 
     /// The seats that a level could hold now, given what the others claim.
     pub(super) fn reach(&self, levels: &[Level], id: usize) -> u32 {
-        self.left_by_others(levels, id, |other| other.limits.lower)
+        self.left_by_others(levels, id, |other| self.kept_idle(other))
     }
 
     /// How far a wide request would reach into seats that others hold or are waiting for. The pool does not count
@@ -89,9 +105,13 @@ impl Pool {
         if cost.is_narrow() || levels[id].wide_running > 0 {
             return 0;
         }
-        let due = |other: &Level| if other.is_backlogged() { other.limits.nominal } else { other.limits.lower };
+        let due = |other: &Level| if other.is_backlogged() { other.limits.nominal } else { self.kept_idle(other) };
         let free = self.left_by_others(levels, id, due).saturating_sub(levels[id].seats);
         cost.seats.saturating_sub(free.max(1))
+    }
+
+    fn kept_idle(&self, level: &Level) -> u32 {
+        if self.measured { 0 } else { level.limits.lower }
     }
 
     fn left_by_others(&self, levels: &[Level], id: usize, kept: impl Fn(&Level) -> u32) -> u32 {

@@ -31,6 +31,16 @@ impl<V> Table<V> {
         self.young.get_mut(&key)
     }
 
+    pub(super) fn get_or_default(&mut self, key: u64) -> &mut V
+    where
+        V: Default,
+    {
+        if self.get_mut(key).is_none() {
+            self.insert(key, V::default());
+        }
+        self.young.get_mut(&key).expect("just promoted or inserted")
+    }
+
     /// For keys that are not in the table.
     pub(super) fn insert(&mut self, key: u64, value: V) {
         if self.young.len() >= GENERATION {

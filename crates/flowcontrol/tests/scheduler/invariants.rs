@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use sluice_flowcontrol::scheduler::{Arrival, Ending, LevelId, Scheduler, Ticket, Verdict};
+use sluice_flowcontrol::scheduler::{Arrival, Ending, LevelId, Scheduler, Seats, Ticket, Verdict};
 use sluice_flowcontrol::{LevelConfig, LimitResponse, Queuing, flow_hash};
 
 use crate::{level, shape};
@@ -75,7 +75,8 @@ impl Model {
 fn no_sequence_of_events_leaks_a_seat_or_strands_a_request() {
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
-        let seats = rng.u32(1..80);
+        let min = rng.u32(1..80);
+        let seats = if seed % 2 == 0 { Seats::Fixed(min) } else { Seats::Auto { min, max: 100 } };
         let mut model = Model { scheduler: Scheduler::new(seats, seed), told: BTreeMap::new(), now: Duration::ZERO };
         let mut configs = random_levels(&mut rng);
         let mut levels = model.scheduler.configure(&configs, model.now);
@@ -89,12 +90,19 @@ fn no_sequence_of_events_leaks_a_seat_or_strands_a_request() {
                     configs = random_levels(&mut rng);
                     previous_levels = std::mem::replace(&mut levels, model.scheduler.configure(&configs, model.now));
                 }
-                (3..5, _) => model.scheduler.set_enforcing(rng.u32(..4) > 0, model.now),
+                (3, _) => model.scheduler.tick(model.now),
+                (4, _) => model.scheduler.set_enforcing(rng.u32(..4) > 0, model.now),
                 (5..10, Some(ticket)) => {
                     model.scheduler.time_out(ticket, model.now);
                     model.told.insert(ticket, model.scheduler.verdict(ticket));
                 }
-                (10..45, Some(ticket)) => {
+                (10..13, Some(ticket)) => {
+                    model.scheduler.narrow(ticket, model.now);
+                    if let Verdict::Run { .. } = model.told[&ticket] {
+                        model.told.insert(ticket, Verdict::Run { seats: 1 });
+                    }
+                }
+                (13..45, Some(ticket)) => {
                     let status = [None, Some(200), Some(200), Some(429)][rng.usize(..4)];
                     let bytes = 10_u64.pow(rng.u32(..8));
                     model.leave(ticket, Ending { status, complete: rng.bool(), bytes, ..Ending::default() });
@@ -117,7 +125,11 @@ fn no_sequence_of_events_leaks_a_seat_or_strands_a_request() {
         }
         model.scheduler.set_enforcing(true, model.now);
         assert_eq!(model.scheduler.levels().count(), configs.len(), "seed {seed}: a removed level stayed");
-        let mut fresh = Scheduler::new(seats, seed);
+        // An arrival ends the round that was open, and after that time stands still.
+        Model::capacities(&mut model.scheduler, &levels, model.now);
+        let total = model.scheduler.total_seats();
+        let same = if seed % 2 == 0 { seats } else { Seats::Auto { min: total, max: total } };
+        let mut fresh = Scheduler::new(same, seed);
         let fresh_levels = fresh.configure(&configs, model.now);
         assert_eq!(
             Model::capacities(&mut model.scheduler, &levels, model.now),

@@ -1,5 +1,6 @@
 //! The scheduler in virtual time: step by step, under random events, and in front of a simulated server.
 
+mod auto;
 mod fairness;
 mod invariants;
 mod server;

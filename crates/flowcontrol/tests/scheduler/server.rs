@@ -6,6 +6,8 @@ pub(crate) struct Server {
     pub(crate) cores: f64,
     /// Core-seconds that it has worked.
     pub(crate) worked: f64,
+    /// Job-seconds that it has held.
+    pub(crate) held: f64,
     /// The work that a job present from the start would have had by now.
     progress: f64,
     jobs: BTreeSet<(u64, usize)>,
@@ -13,11 +15,15 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(cores: f64) -> Self {
-        Self { cores, worked: 0.0, progress: 0.0, jobs: BTreeSet::new() }
+        Self { cores, worked: 0.0, held: 0.0, progress: 0.0, jobs: BTreeSet::new() }
     }
 
     pub(crate) fn add(&mut self, job: usize, seconds: f64) {
         self.jobs.insert(((self.progress + seconds).to_bits(), job));
+    }
+
+    pub(crate) fn jobs(&self) -> usize {
+        self.jobs.len()
     }
 
     fn speed(&self) -> f64 {
@@ -31,6 +37,7 @@ impl Server {
 
     pub(crate) fn work_for(&mut self, seconds: f64) {
         self.progress += seconds * self.speed();
+        self.held += seconds * self.jobs.len() as f64;
         self.worked += seconds * self.speed() * self.jobs.len() as f64;
     }
 

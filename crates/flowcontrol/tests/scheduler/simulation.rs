@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sluice_flowcontrol::scheduler::{Arrival, Ending, LevelId, Scheduler, Shape, Ticket, Verdict};
+use sluice_flowcontrol::scheduler::{Arrival, Ending, LevelId, Scheduler, Seats, Shape, Ticket, Verdict};
 use sluice_flowcontrol::{LevelConfig, flow_hash};
 
 use crate::server::Server;
@@ -49,6 +49,8 @@ pub(crate) struct Outcome {
     pub(crate) longest_wait: f64,
     pub(crate) seat_seconds: f64,
     pub(crate) refused: usize,
+    /// Refused by the server.
+    pub(crate) shed: usize,
 }
 
 impl Outcome {
@@ -63,12 +65,15 @@ pub(crate) struct Span {
     pub(crate) crowds: Vec<Outcome>,
     /// The part of the server's cores that worked.
     pub(crate) busy: f64,
+    /// The jobs in the server, on average, for each of its cores.
+    pub(crate) crowding: f64,
 }
 
 #[derive(Clone, Copy)]
 enum Step {
     Pausing,
     Waiting(Ticket),
+    Shed(Ticket),
     Running { ticket: Ticket, since: f64, seats: u32 },
 }
 
@@ -87,29 +92,35 @@ pub(crate) struct Simulation {
     pub(crate) replicas: Vec<Scheduler<usize>>,
     /// The spread of each job's work: the deviation of its logarithm.
     pub(crate) noise: f64,
+    /// With this many jobs in it, the server refuses more.
+    pub(crate) sheds_at: usize,
     levels: Vec<LevelId>,
     clients: Vec<Client>,
     alarms: BTreeSet<(u64, usize)>,
     outcomes: Vec<Outcome>,
     now: f64,
+    next_tick: f64,
     rng: fastrand::Rng,
 }
 
 impl Simulation {
-    pub(crate) fn new(seats: u32, levels: &[LevelConfig], cores: f64, seed: u64) -> Self {
+    pub(crate) fn new(seats: Seats, levels: &[LevelConfig], cores: f64, seed: u64) -> Self {
         let mut replicas: Vec<_> = (0..3).map(|_| Scheduler::new(seats, seed)).collect();
         let ids: Vec<_> = replicas.iter_mut().map(|replica| replica.configure(levels, Duration::ZERO)).collect();
         let mut rng = fastrand::Rng::with_seed(seed);
+        let now = rng.f64() * 100.0;
         Self {
             server: Server::new(cores),
             crowds: Vec::new(),
             replicas,
             noise: 0.1,
+            sheds_at: usize::MAX,
             levels: ids[0].clone(),
             clients: Vec::new(),
             alarms: BTreeSet::new(),
             outcomes: Vec::new(),
-            now: rng.f64() * 100.0,
+            now,
+            next_tick: now,
             rng,
         }
     }
@@ -130,11 +141,11 @@ impl Simulation {
 
     pub(crate) fn run(&mut self, seconds: f64) -> Span {
         self.outcomes = self.crowds.iter().map(|_| Outcome::default()).collect();
-        let (end, worked) = (self.now + seconds, self.server.worked);
+        let (end, worked, held) = (self.now + seconds, self.server.worked, self.server.held);
         while self.now < end {
             let done_at = self.now + self.server.until_next_done();
             let alarm_at = self.alarms.first().map_or(f64::INFINITY, |&(at, _)| f64::from_bits(at));
-            let next = end.min(done_at).min(alarm_at);
+            let next = end.min(done_at).min(alarm_at).min(self.next_tick);
             self.server.work_for(next - self.now);
             self.now = next;
             if next == done_at {
@@ -143,6 +154,9 @@ impl Simulation {
             } else if next == alarm_at {
                 let (_, client) = self.alarms.pop_first().unwrap();
                 self.wake(client);
+            } else if next == self.next_tick {
+                self.next_tick += 0.1;
+                self.replicas.iter_mut().for_each(|replica| replica.tick(Duration::from_secs_f64(next)));
             }
             for replica in 0..self.replicas.len() {
                 while let Some(ticket) = self.replicas[replica].next_decided() {
@@ -152,7 +166,8 @@ impl Simulation {
             }
         }
         let busy = (self.server.worked - worked) / (seconds * self.server.cores);
-        Span { crowds: std::mem::take(&mut self.outcomes), busy }
+        let crowding = (self.server.held - held) / (seconds * self.server.cores);
+        Span { crowds: std::mem::take(&mut self.outcomes), busy, crowding }
     }
 
     fn wake(&mut self, id: usize) {
@@ -168,6 +183,17 @@ impl Simulation {
             Step::Waiting(ticket) => {
                 self.replicas[crowd.replica].time_out(ticket, now);
                 self.follow_verdict(id, ticket);
+            }
+            Step::Running { ticket, .. } if self.server.jobs() >= self.sheds_at => {
+                self.clients[id].step = Step::Shed(ticket);
+                self.wake_after(id, 0.001);
+            }
+            Step::Shed(ticket) => {
+                self.outcomes[self.clients[id].crowd].shed += 1;
+                let ending = Ending { status: Some(429), complete: true, shed: true, ..Ending::default() };
+                self.replicas[crowd.replica].leave(ticket, ending, now);
+                self.clients[id].step = Step::Pausing;
+                self.wake_after(id, 1.0);
             }
             Step::Running { .. } => {
                 let normal = (0..12).map(|_| self.rng.f64()).sum::<f64>() - 6.0;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sluice_flowcontrol::scheduler::{Arrival, Cause, Ending, LevelId, Limits, Scheduler, Ticket, Verdict};
+use sluice_flowcontrol::scheduler::{Arrival, Cause, Ending, LevelId, Limits, Scheduler, Seats, Ticket, Verdict};
 use sluice_flowcontrol::{LevelConfig, LimitResponse, Policy, Queuing, flow_hash};
 
 use crate::{level, shape};
@@ -19,7 +19,7 @@ struct Desk {
 
 impl Desk {
     fn new(seats: u32, levels: &[LevelConfig]) -> Self {
-        let mut scheduler = Scheduler::new(seats, 1);
+        let mut scheduler = Scheduler::new(Seats::Fixed(seats), 1);
         Self { levels: scheduler.configure(levels, Duration::ZERO), scheduler, now: Duration::ZERO }
     }
 
@@ -225,6 +225,17 @@ fn a_removed_level_finishes_its_requests_and_then_gives_up_its_shares() {
     assert!(desk.runs(second));
     desk.finish(second, 1, ok(1));
     assert_eq!(state(&desk), [(false, 2)]);
+}
+
+#[test]
+fn a_list_that_hangs_in_an_aggregated_api_gives_its_width_back() {
+    let mut desk = Desk::new(10, &[level("only", 1, 0)]);
+    let (hung, waiting) = (desk.arrive("a", "GET /apis/metrics.k8s.io/v1beta1/pods"), desk.arrive("b", LIST));
+    assert_eq!(desk.scheduler.overdue_after(hung), Some(Duration::from_secs(1)));
+    assert!(!desk.runs(waiting));
+    desk.scheduler.narrow(hung, Duration::from_secs(1));
+    assert!(desk.runs(waiting));
+    assert_eq!(desk.scheduler.overdue_after(waiting), None, "the server itself works on this one");
 }
 
 #[test]
