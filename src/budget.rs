@@ -22,6 +22,10 @@ impl Budget {
         self.claimed.load(Ordering::Relaxed) >= self.limit
     }
 
+    pub(crate) fn is_running_out(&self) -> bool {
+        self.claimed.load(Ordering::Relaxed) >= self.limit / 2
+    }
+
     /// Always succeeds, since the bytes are already there. Ask [`Self::is_spent`] before taking more.
     pub(crate) fn claim(&'static self, bytes: usize) -> Claim {
         let mut claim = Claim { budget: self, bytes: 0 };

@@ -1,6 +1,7 @@
 //! The request path: identify, classify, queue, forward.
 
 mod forward;
+mod gather;
 mod tunnel;
 
 use std::future::poll_fn;
@@ -14,6 +15,7 @@ use sluice_flowcontrol::RequestInfo;
 use sluice_flowcontrol::scheduler::Shape;
 use tokio::time::Instant;
 
+pub(crate) use self::gather::unfinished_uploads;
 use crate::access_log::{AccessLog, Record};
 use crate::budget::{Budget, Claim};
 use crate::classify::{Classified, Classifier};
@@ -27,6 +29,7 @@ use crate::refusal::Refusal;
 use crate::relay::{Kind, Relay};
 use crate::streams::Streams;
 use crate::transfer::Inflow;
+use crate::turnstile::Turnstile;
 use crate::upstream::{Upload, Upstream};
 
 const MAX_METHOD: usize = 32;
@@ -40,6 +43,7 @@ pub(crate) struct Gateway {
     pub(crate) classifier: ArcSwap<Classifier>,
     pub(crate) queues: Queues,
     pub(crate) streams: Streams,
+    pub(crate) unfinished_uploads: Turnstile<String>,
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) request_timeout: Duration,
     pub(crate) metrics: Metrics,
@@ -81,7 +85,9 @@ impl Gateway {
         let _claim = claim_head(&head)?;
         let caller = self.identity.identify(&peer.presented, &head.headers).await?;
         record.real_user = Some(caller.real.clone());
-        self.gather(&caller, &info, &head, &mut body).await?;
+        let gathers = !body.has_arrived() && !info.bypasses_flow_control() && self.queues.is_enforcing();
+        let _gathered =
+            if gathers { Some(Box::pin(self.gather(&caller, &head.headers, &mut body)).await?) } else { None };
         let request = Arc::new(self.classifier.load_full().classify(caller.user().clone(), info));
         record.classified = Some(request.clone());
         let hold = match self.admit(&caller, &request, &head, record).await {

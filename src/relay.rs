@@ -1,6 +1,6 @@
 //! Carries a reply's body to the client, and decides when its seats go back and when to give up on either side.
 //!
-//! A reply in its seats is read ahead of a slow client, within a budget. The server holds seats and memory of its own
+//! A reply that will end is read ahead of a slow client, within a budget. The server holds seats and memory of its own
 //! until it has written a reply out, so a reader that stalled it would hurt its neighbours *behind* the gateway.
 
 use std::pin::Pin;
@@ -19,7 +19,7 @@ use crate::upstream::Upload;
 
 const MAX_READ_AHEAD: usize = 32 * 1024 * 1024;
 static READ_AHEAD: Budget = Budget::new(256 * 1024 * 1024);
-/// While the budget is spent, a reader that holds some of it may take nothing for only this long.
+/// Once half of the budget is spent, a reader that holds some of it may take nothing for only this long.
 const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,8 +80,8 @@ impl Relay {
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<Poll<()>, CutOff> {
         Upload::advance(&mut self.upload, cx).map_err(|_| CutOff)?;
-        let seated = self.hold.is_seated();
-        let ahead = if seated && !READ_AHEAD.is_spent() { MAX_READ_AHEAD } else { 0 };
+        let finite = self.kind == Kind::Ordinary || self.replay.is_some();
+        let ahead = if finite && !READ_AHEAD.is_spent() { MAX_READ_AHEAD } else { 0 };
         let poured = self.body.poll_pour(cx, &mut self.outflow, ahead);
         let now = Instant::now();
         self.note_progress(now);
@@ -93,7 +93,7 @@ impl Relay {
         }
 
         let stalled = self.body.buffered() > ahead;
-        if seated || self.read_ahead.bytes() > 0 {
+        if finite || self.read_ahead.bytes() > 0 {
             self.read_ahead.resize(self.body.buffered());
         }
         let deadlines = [
@@ -137,8 +137,9 @@ impl Relay {
         }
         let gateway = self.hold.gateway;
         let idle = now - self.sent_at;
-        let hoards =
-            self.read_ahead.bytes() > MAX_READ_AHEAD / 16 && READ_AHEAD.is_spent() && gateway.queues.is_enforcing();
+        let hoards = self.read_ahead.bytes() > MAX_READ_AHEAD / 16
+            && READ_AHEAD.is_running_out()
+            && gateway.queues.is_enforcing();
         if idle >= gateway.request_timeout || hoards && idle >= SHORT_PATIENCE {
             gateway.metrics.stalled_clients.inc();
             return Err(CutOff);

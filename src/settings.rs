@@ -97,7 +97,7 @@ pub(crate) struct Settings {
     /// How log lines are written to standard error
     #[arg(long, env = "SLUICE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", help_heading = "Logging")]
     pub(crate) log_format: LogFormat,
-    /// error, warn, info, debug or trace
+    /// error, warn, info or debug
     #[arg(long, env = "SLUICE_LOG_LEVEL", value_name = "LEVEL", default_value = "info", help_heading = "Logging")]
     pub(crate) log_level: tracing::Level,
 }

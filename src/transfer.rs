@@ -4,10 +4,12 @@
 //! has stopped reading, reset its stream at will, and keep a stalled stream from holding a shared connection's window.
 
 mod channel;
+mod corked;
 mod inflow;
 mod outflow;
 
 pub(crate) use channel::{ChannelBody, ChannelSender, channel};
+pub(crate) use corked::Corked;
 pub(crate) use inflow::{Inflow, Progress, STREAM_WINDOW};
 pub(crate) use outflow::Outflow;
 

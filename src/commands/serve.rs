@@ -20,7 +20,7 @@ use crate::access_log::AccessLog;
 use crate::classify::Classifier;
 use crate::cluster::{self, CallError};
 use crate::downstream::{self, Worker};
-use crate::gateway::Gateway;
+use crate::gateway::{self, Gateway};
 use crate::identity::{Identity, Trust, Verifier};
 use crate::metrics::Metrics;
 use crate::queue::Queues;
@@ -113,6 +113,7 @@ async fn build(settings: &Settings, threads: usize) -> anyhow::Result<(&'static 
         identity: Identity::new(client.clone(), Trust::new(client.clone(), front_proxy, authorities), &metrics),
         classifier: ArcSwap::from_pointee(Classifier::new(policy, &queues, &metrics)),
         streams: Streams::new(settings.max_streams, settings.max_streams_per_user, &metrics),
+        unfinished_uploads: gateway::unfinished_uploads(),
         request_timeout: settings.request_timeout,
         access_log: AccessLog::new(settings.access_log),
         queues,

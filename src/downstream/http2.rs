@@ -11,7 +11,7 @@ use super::{HANDSHAKE_TIMEOUT, Peer, Responder};
 use crate::gateway::Gateway;
 use crate::headers::MAX_HEADER_BYTES;
 use crate::keepalive;
-use crate::transfer::Inflow;
+use crate::transfer::{Corked, Inflow};
 
 /// As on the API server. Clients open another connection beyond it.
 const MAX_STREAMS: u32 = 1000;
@@ -34,7 +34,7 @@ pub(super) async fn serve(
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_header_list_size(MAX_HEADER_BYTES as u32)
         .max_send_buffer_size(SEND_BUFFER)
-        .handshake(stream);
+        .handshake(Corked::new(stream));
     let mut connection = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
     let pings = connection.ping_pong().expect("taken once");
     let requests = async {

@@ -1,13 +1,12 @@
 //! Sends an admitted request upstream and waits for the head of its reply.
 
-use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode, request};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use sluice_flowcontrol::RequestInfo;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{Gateway, Reply};
 use crate::alarm::Alarm;
@@ -20,37 +19,7 @@ use crate::relay::Kind;
 use crate::transfer::Inflow;
 use crate::upstream::{Call, Credential, Route, UpstreamError, Wire};
 
-const GATHER_BYTES: usize = 64 * 1024;
-/// A body of unknown length may be a true stream, which expects the server to see its start.
-const GATHER_PATIENCE: Duration = Duration::from_secs(1);
-
 impl Gateway {
-    /// Waits for the start of a body before the request queues. Most bodies are then at hand: a stalled upload costs
-    /// no seat, here or on the server, and a request that the server turns away unread can be sent again.
-    pub(super) async fn gather(
-        &'static self,
-        caller: &Caller,
-        info: &RequestInfo,
-        head: &request::Parts,
-        body: &mut Inflow,
-    ) -> Result<(), Refusal> {
-        if body.has_arrived() || info.bypasses_flow_control() || !self.queues.is_enforcing() {
-            return Ok(());
-        }
-        let mut gathered = poll_fn(|cx| match body.fill(cx, 0) {
-            Ok(()) if !body.has_arrived() && body.buffered() < GATHER_BYTES => Poll::Pending,
-            result => Poll::Ready(result.map_err(|_| UpstreamError::Upload)),
-        });
-        match timeout(GATHER_PATIENCE, &mut gathered).await {
-            Ok(gathered) => Ok(gathered?),
-            Err(_) if !head.headers.contains_key(CONTENT_LENGTH) => Ok(()),
-            Err(_) => {
-                let _slot = self.streams.open(&caller.real, true)?;
-                Ok(timeout(self.request_timeout, gathered).await.unwrap_or(Err(UpstreamError::Stalled))?)
-            }
-        }
-    }
-
     pub(super) async fn forward(
         &'static self,
         peer: &Peer,

@@ -14,6 +14,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -22,10 +23,12 @@ use super::{Upstream, UpstreamError};
 use crate::headers::{MAX_HEADER_BYTES, MAX_HEADER_COUNT};
 use crate::keepalive;
 use crate::metrics::Counted;
-use crate::transfer::{ChannelBody, STREAM_WINDOW};
+use crate::transfer::{ChannelBody, Corked, STREAM_WINDOW};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_PERIOD: Duration = Duration::from_secs(10);
+/// rustls by itself reads 4 KiB per system call. HTTP/1.1 connections are many, and get a buffer too small to be used.
+const SHARED_READ_BUFFER: usize = 128 * 1024;
 const MAX_FRAME: u32 = 256 * 1024;
 /// With this many stalled streams, the connection's window is still half open for the others.
 pub(super) const MAX_STREAMS: usize = 1000;
@@ -94,7 +97,8 @@ pub(super) async fn open(
         let name = ServerName::try_from(upstream.credentials.server_name.as_deref().unwrap_or(host).to_owned())?;
         let socket = TcpStream::connect((host, port)).await?;
         keepalive::tune(&socket)?;
-        let stream = TlsConnector::from(tls).connect(name, socket).await?;
+        let read_buffer = if tls.alpn_protocols.len() > 1 { SHARED_READ_BUFFER } else { 1 };
+        let stream = TlsConnector::from(tls).connect(name, BufReader::with_capacity(read_buffer, socket)).await?;
         let counted = Counted::new(&upstream.connections, 1);
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             open_http2(stream, counted).await
@@ -106,7 +110,7 @@ pub(super) async fn open(
     opened.map_err(|error| UpstreamError::Unprocessed(format!("connecting to {address}: {error:#}")))
 }
 
-async fn open_http2(stream: TlsStream<TcpStream>, counted: Counted) -> anyhow::Result<Connection> {
+async fn open_http2(stream: TlsStream<BufReader<TcpStream>>, counted: Counted) -> anyhow::Result<Connection> {
     let (sender, mut connection) = h2::client::Builder::new()
         .enable_push(false)
         .initial_window_size(STREAM_WINDOW as u32)
@@ -117,7 +121,7 @@ async fn open_http2(stream: TlsStream<TcpStream>, counted: Counted) -> anyhow::R
         // These guards close the whole connection, so one caller's behaviour would end everybody's streams.
         .max_local_error_reset_streams(None)
         .data_frame_budget(usize::MAX / 2)
-        .handshake(stream)
+        .handshake(Corked::new(stream))
         .await?;
     let mut pings = connection.ping_pong().expect("taken once");
     // The server's settings come before its answer, so from then on we know how many streams it allows.
@@ -136,7 +140,7 @@ async fn open_http2(stream: TlsStream<TcpStream>, counted: Counted) -> anyhow::R
     Ok(Connection::Http2(sender))
 }
 
-async fn open_http1(stream: TlsStream<TcpStream>, counted: Counted) -> anyhow::Result<Connection> {
+async fn open_http1(stream: TlsStream<BufReader<TcpStream>>, counted: Counted) -> anyhow::Result<Connection> {
     let mut builder = http1::Builder::new();
     builder.max_buf_size(MAX_HEADER_BYTES).max_headers(MAX_HEADER_COUNT);
     let (mut sender, connection) = builder.handshake(TokioIo::new(stream)).await?;

@@ -6,6 +6,7 @@ mod support;
 mod wire;
 
 mod admin;
+mod capacity;
 mod certs;
 mod classification;
 mod configuration;

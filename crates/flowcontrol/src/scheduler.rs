@@ -32,6 +32,9 @@ pub use self::shares::Limits;
 use self::shares::{Pool, Room};
 use crate::{LevelConfig, LimitResponse};
 
+/// Seconds beyond three times its usual duration after which a narrow request counts as held up.
+const HELD_UP: f64 = 0.03;
+
 /// How many seats the levels share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seats {
@@ -276,6 +279,9 @@ impl<T> Scheduler<T> {
         if level.is_gone() {
             self.pool.divide(&mut self.levels);
         }
+        if !request.cost.is_narrow() {
+            self.check_leap(now);
+        }
         self.adapt(now);
         self.dispatch(now);
         request.payload
@@ -283,6 +289,7 @@ impl<T> Scheduler<T> {
 
     /// Call this about ten times a second, so that the total also moves while nothing arrives or finishes.
     pub fn tick(&mut self, now: Duration) {
+        self.check_leap(now.as_secs_f64());
         self.adapt(now.as_secs_f64());
         self.dispatch(now.as_secs_f64());
     }
@@ -308,6 +315,27 @@ impl<T> Scheduler<T> {
         }
         (request.cost, request.state) = (narrow, State::Running(seating));
         self.dispatch(now);
+    }
+
+    /// A leap is called off as soon as it holds up narrow requests. Where the server queues the extra requests, those
+    /// show it long before the wide requests have been timed.
+    fn check_leap(&mut self, now: f64) {
+        let Some(auto) = &mut self.auto else { return };
+        let Some(leapt_at) = auto.leaping_since() else { return };
+        let (mut witnesses, mut held_up) = (0, 0);
+        for (_, request) in &self.requests {
+            if let State::Running(Seating { since, .. }) = request.state
+                && request.cost.is_narrow()
+                && since >= leapt_at
+                && !request.shape.foreign
+            {
+                witnesses += 1;
+                held_up += u32::from(now - since > 3.0 * request.cost.seconds + HELD_UP);
+            }
+        }
+        if held_up > 0 && 2 * held_up >= witnesses {
+            auto.call_leap_off(now);
+        }
     }
 
     fn adapt(&mut self, now: f64) {

@@ -67,7 +67,8 @@ pub(super) struct Auto {
     /// The last round was as late as another replica's load could make it. Taking that for the usual speed would
     /// have the replicas bid each other up, so it waits for a dip to confirm it.
     outbid: bool,
-    leaping: bool,
+    /// During a leap, the total before it.
+    leapt_from: Option<f64>,
     next_leap: f64,
     leap_pause: f64,
 }
@@ -95,7 +96,7 @@ impl Auto {
             next_dip: 0.0,
             next_restart: 0.0,
             outbid: false,
-            leaping: false,
+            leapt_from: None,
             next_leap: 0.0,
             leap_pause: LEAP_PAUSE[0],
         }
@@ -140,6 +141,21 @@ impl Auto {
         self.round.add(&Sample { seats, seconds, load, reserved: request.reserved, reading });
     }
 
+    pub(super) fn leaping_since(&self) -> Option<f64> {
+        self.leapt_from.map(|_| self.round.began)
+    }
+
+    pub(super) fn call_leap_off(&mut self, now: f64) {
+        self.total = self.leapt_from.take().unwrap_or(self.total).clamp(self.min, self.max);
+        self.pause_leaps(0.5, now);
+        self.begin_round(now);
+    }
+
+    fn pause_leaps(&mut self, certainty: f64, now: f64) {
+        self.next_leap = now + self.leap_pause * certainty;
+        self.leap_pause = (self.leap_pause * (1.0 + 2.0 * certainty)).min(LEAP_PAUSE[1]);
+    }
+
     /// Ends the dip or the round if it is due.
     pub(super) fn advance(&mut self, wide_running: impl Fn() -> bool, now: f64) {
         self.add_load(0, now);
@@ -157,6 +173,10 @@ impl Auto {
             }
             None => return,
         }
+        self.begin_round(now);
+    }
+
+    fn begin_round(&mut self, now: f64) {
         let low = self.dip.is_some() || self.total <= self.min;
         self.low_since = low.then(|| self.low_since.unwrap_or(now));
         self.on_trial.clear();
@@ -171,14 +191,12 @@ impl Auto {
         let load = if round.capped && !round.pool_bound { self.total } else { round.load() };
         // The reserves come on top of the total. One seat more than is earned evens out replicas over time.
         let reserved = round.reserved_load() - 1.0;
-        let leapt = std::mem::take(&mut self.leaping);
+        let leapt = self.leapt_from.take().is_some();
         let Some(lateness) = round.lateness() else { return kept };
         if lateness > 1.0 {
             if leapt {
                 // A doubling that buys nothing is 1.5 times late. Less than that may have been noise.
-                let certainty = ((lateness - 1.15) / 0.3).clamp(0.0, 1.0).powi(2).max(0.02);
-                self.next_leap = now + self.leap_pause * certainty;
-                self.leap_pause = (self.leap_pause * (1.0 + 2.0 * certainty)).min(LEAP_PAUSE[1]);
+                self.pause_leaps(((lateness - 1.15) / 0.3).clamp(0.0, 1.0).powi(2).max(0.02), now);
             }
             let target = load / lateness - reserved;
             return kept.min((kept.min(2.0 * target) + target) / 2.0);
@@ -193,7 +211,7 @@ impl Auto {
             && now >= self.next_leap
             && round.judged_share() > 0.5
         {
-            self.leaping = true;
+            self.leapt_from = Some(kept.max(load / lateness - reserved).min(2.0 * load - 1.0));
             return kept.max(2.0 * load - reserved);
         }
         // Only work that was seen to be on time earns more seats.

@@ -28,7 +28,7 @@ pub struct Shape {
     /// The server may handle far more than it returns.
     filtered: bool,
     /// Its API group is not built in, so an aggregated server may be doing the work.
-    foreign: bool,
+    pub(super) foreign: bool,
 }
 
 impl Shape {

@@ -85,7 +85,7 @@ impl Pool {
         if runs_regardless || wanted <= lower {
             return Room::Own;
         }
-        if wanted > upper {
+        if wanted > upper && level.config.borrowing_limit_percent.is_some() {
             return Room::Capped;
         }
         // Past its nominal limit a level also answers for its recent use, which evens out the steps of wide requests.

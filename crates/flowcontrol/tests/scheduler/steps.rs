@@ -239,6 +239,22 @@ fn a_list_that_hangs_in_an_aggregated_api_gives_its_width_back() {
 }
 
 #[test]
+fn a_leap_is_called_off_when_it_holds_up_a_narrow_request() {
+    let mut scheduler = Scheduler::new(Seats::Auto { min: 8, max: 1000 }, 1);
+    let levels = scheduler.configure(&[level("only", 1, 0)], Duration::ZERO);
+    let mut desk = Desk { scheduler, levels, now: Duration::ZERO };
+    let mut lists = (0..50).map(|_| desk.arrive("noisy", LIST)).collect::<Vec<_>>().into_iter();
+    while desk.scheduler.total_seats() < 64 {
+        desk.finish(lists.next().unwrap(), 250, ok(20_000_000));
+    }
+    desk.arrive("quiet", GET);
+    desk.scheduler.tick(desk.now + Duration::from_millis(20));
+    assert!(desk.scheduler.total_seats() >= 64);
+    desk.scheduler.tick(desk.now + Duration::from_millis(100));
+    assert!(desk.scheduler.total_seats() < 64);
+}
+
+#[test]
 fn observing_releases_what_waits_and_refuses_nothing() {
     let mut desk = Desk::new(1, &[one_queue(1)]);
     let mut tickets = vec![desk.arrive("noisy", LIST), desk.arrive("noisy", LIST)];

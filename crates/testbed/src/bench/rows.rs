@@ -191,8 +191,8 @@ pub(super) const ROWS: &[Row] = &[
     },
     Row {
         name: "bypass",
-        title: "The uncached flood goes around Sluice, and probes go both ways",
-        work: Work::Bypass(LISTS),
+        title: "The uncached flood goes around Sluice, and probes that began before it go both ways",
+        work: Work::Bypass(Shape { seen_idle: true, ..LISTS }),
         versus: Versus::Nothing,
         figures: &[
             Figure::must(NeighbourP99, AtMost(1.0)),

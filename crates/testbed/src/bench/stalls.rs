@@ -12,7 +12,7 @@ use crate::load::Meter;
 use crate::{BodySender, Client, Pending};
 
 const EACH: usize = 20;
-/// More than a proxy would gather before it passes a request on, and less than a client may send unasked.
+/// No more than a client may send unasked.
 const LONG_START: usize = 128 * 1024;
 
 pub(super) async fn measure(stage: &Stage, run: Run<'_>) -> Result<Readings> {
