@@ -204,18 +204,17 @@ impl Auto {
         if leapt {
             self.leap_pause = LEAP_PAUSE[0];
         }
+        // Narrow requests that are far within their time double the total by themselves. One more wide request is
+        // always a leap, since only a leap is watched and can be called off.
+        let wide = round.widest > 2.0;
         let stuck = load / lateness - load < round.widest;
-        if waited
-            && lateness > 0.5
-            && (lateness < 0.9 || stuck && round.widest > 2.0)
-            && now >= self.next_leap
-            && round.judged_share() > 0.5
-        {
-            self.leapt_from = Some(kept.max(load / lateness - reserved).min(2.0 * load - 1.0));
+        let worth_it = if wide { stuck || lateness < 0.9 } else { (0.5..0.9).contains(&lateness) };
+        if waited && worth_it && now >= self.next_leap && round.judged_share() > 0.5 {
+            self.leapt_from = Some(kept);
             return kept.max(2.0 * load - reserved);
         }
         // Only work that was seen to be on time earns more seats.
-        let growth = lateness.recip().min(2.0);
+        let growth = lateness.recip().min(if wide { 1.5 } else { 2.0 });
         kept.max(load * (1.0 + (growth - 1.0) * round.judged_share()) - reserved)
     }
 

@@ -2,7 +2,7 @@
 
 /// A reply is on time within `GAIN × baseline + SLACK` seconds.
 const GAIN: f64 = 1.25;
-const SLACK: f64 = 0.01;
+const SLACK: f64 = 0.02;
 /// Lateness counts up to this factor. Our own load at most doubles in a round, so what is later has another cause,
 /// such as a webhook or an aggregated API, and must not outweigh everything that is on time.
 const MAX_LATENESS: f64 = 4.0;

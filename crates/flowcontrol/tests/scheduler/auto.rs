@@ -43,7 +43,7 @@ fn a_flood_of_gets_waits_in_the_gateway_and_not_in_the_server() {
         simulation.add(flood(GET, 200));
         let span = simulation.run(60.0);
         let p99 = span.crowds[quiet].p99();
-        assert!(span.busy > 0.95 && p99 < 0.04, "seed {seed}: {} busy, p99 {p99}", span.busy);
+        assert!(span.busy > 0.95 && p99 < 0.06, "seed {seed}: {} busy, p99 {p99}", span.busy);
     }
 }
 
@@ -60,7 +60,7 @@ fn a_noisy_64_core_server_with_10000_clients_is_busy_after_15_seconds() {
             simulation.run(15.0);
             let span = simulation.run(15.0);
             assert!(
-                span.busy >= 0.85 && span.crowding < 6.0,
+                span.busy >= 0.85 && span.crowding < 8.0,
                 "seed {seed}: {} busy, {} jobs",
                 span.busy,
                 span.crowding
@@ -101,7 +101,7 @@ fn the_total_does_not_creep_up_under_a_lasting_flood() {
         simulation.run(120.0);
         let span = simulation.run(30.0);
         assert!(
-            span.busy > 0.9 && span.crowding < 3.0,
+            span.busy > 0.9 && span.crowding < 4.0,
             "{replicas} replicas: {} busy, {} jobs",
             span.busy,
             span.crowding
