@@ -328,9 +328,11 @@ impl<T> Scheduler<T> {
                 && request.cost.is_narrow()
                 && since >= leapt_at
                 && !request.shape.foreign
+                && self.costs.knows(&request.shape)
             {
                 witnesses += 1;
-                held_up += u32::from(now - since > 3.0 * request.cost.seconds + HELD_UP);
+                held_up +=
+                    u32::from(now - since > 3.0 * self.costs.estimate(&request.shape, request.flow).seconds + HELD_UP);
             }
         }
         if held_up > 0 && 2 * held_up >= witnesses {

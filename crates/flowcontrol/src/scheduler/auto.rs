@@ -18,10 +18,12 @@ const DECAY: f64 = 0.9;
 /// Dips begin at multiples of this on the scheduler's clock. Replicas that run it from the wall clock thus dip
 /// together, and none takes the others' load for the server's usual speed.
 const DIP_PERIOD: f64 = 10.0;
-const DIP_DEPTH: f64 = 0.7;
+const DIP_DEPTH: f64 = 0.5;
 /// Another replica keeps its own requests on time, so it cannot make ours later than this.
 const RIVALS_LATENESS: f64 = 2.5;
 const MAX_ON_TRIAL: usize = 256;
+/// A leap that raises lateness by less than this factor found room.
+const UNMOVED: f64 = 1.25;
 const RESTART_PAUSE: f64 = 2.0;
 /// Seconds without a leap after one that plainly failed. Each further failure triples it.
 const LEAP_PAUSE: [f64; 2] = [20.0, 180.0];
@@ -52,7 +54,7 @@ pub(super) struct Auto {
     max: f64,
     total: f64,
     baselines: Baselines,
-    /// Replies of this round that count towards their unsettled baselines if it turns out to be on time.
+    /// Replies of this round that count towards their unsettled baselines if it turns out that nothing held them up.
     on_trial: Vec<(Keys, f64, f64)>,
     pub(super) round: Round,
     /// All seats in use, and their integral over time.
@@ -67,10 +69,16 @@ pub(super) struct Auto {
     /// The last round was as late as another replica's load could make it. Taking that for the usual speed would
     /// have the replicas bid each other up, so it waits for a dip to confirm it.
     outbid: bool,
-    /// During a leap, the total before it.
-    leapt_from: Option<f64>,
+    leapt_from: Option<Foothold>,
     next_leap: f64,
     leap_pause: f64,
+}
+
+/// How things stood before a leap.
+#[derive(Clone, Copy, Debug)]
+struct Foothold {
+    total: f64,
+    lateness: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -131,7 +139,7 @@ impl Auto {
             let settled = baseline.is_some_and(|(_, settled)| settled);
             if calm && (!settled || !self.outbid || self.dip.is_some()) {
                 self.baselines.learn(keys, seconds, now);
-            } else if !settled && self.on_trial.len() < MAX_ON_TRIAL {
+            } else if baseline.is_some() && !settled && self.on_trial.len() < MAX_ON_TRIAL {
                 self.on_trial.push((keys, seconds, now));
             }
             baseline.map_or(Reading::Unknown, |(baseline, _)| Reading::Against { baseline })
@@ -146,7 +154,7 @@ impl Auto {
     }
 
     pub(super) fn call_leap_off(&mut self, now: f64) {
-        self.total = self.leapt_from.take().unwrap_or(self.total).clamp(self.min, self.max);
+        self.total = self.leapt_from.take().map_or(self.total, |from| from.total).clamp(self.min, self.max);
         self.pause_leaps(0.5, now);
         self.begin_round(now);
     }
@@ -166,9 +174,6 @@ impl Auto {
                 self.total = self.next_total(now).clamp(self.min, self.max);
                 self.outbid = self.round.pool_bound
                     && self.round.lateness().is_some_and(|late| (1.0..RIVALS_LATENESS).contains(&late));
-                if self.round.judged_share() > 0.5 && self.round.lateness().is_some_and(|late| late <= 1.0) {
-                    self.on_trial.iter().for_each(|&(keys, seconds, at)| self.baselines.learn(keys, seconds, at));
-                }
                 self.consider_dip(now);
             }
             None => return,
@@ -191,12 +196,21 @@ impl Auto {
         let load = if round.capped && !round.pool_bound { self.total } else { round.load() };
         // The reserves come on top of the total. One seat more than is earned evens out replicas over time.
         let reserved = round.reserved_load() - 1.0;
-        let leapt = self.leapt_from.take().is_some();
+        let leapt_from = self.leapt_from.take();
         let Some(lateness) = round.lateness() else { return kept };
-        if lateness > 1.0 {
+        // A quarter of a request beyond what is earned counts for most where few run, which evens out replicas.
+        let margin = 1.0 + 0.25 * round.widest / round.load().max(round.widest);
+        let (measured, lateness) = (lateness, lateness / margin);
+        // If twice the load took no longer, nothing was held up, and any lateness is the baselines' mistake.
+        let unmoved = !self.on_trial.is_empty() && leapt_from.is_some_and(|from| measured < UNMOVED * from.lateness);
+        let leapt = leapt_from.is_some();
+        if (unmoved || measured <= 1.0 && !leapt) && round.judged_share() > 0.5 {
+            self.on_trial.iter().for_each(|&(keys, seconds, at)| self.baselines.learn(keys, seconds, at));
+        }
+        if lateness > 1.0 && !unmoved {
             if leapt {
                 // A doubling that buys nothing is 1.5 times late. Less than that may have been noise.
-                self.pause_leaps(((lateness - 1.15) / 0.3).clamp(0.0, 1.0).powi(2).max(0.02), now);
+                self.pause_leaps(((measured - 1.15) / 0.3).clamp(0.0, 1.0).powi(2).max(0.02), now);
             }
             let target = load / lateness - reserved;
             return kept.min((kept.min(2.0 * target) + target) / 2.0);
@@ -210,11 +224,14 @@ impl Auto {
         let stuck = load / lateness - load < round.widest;
         let worth_it = if wide { stuck || lateness < 0.9 } else { (0.5..0.9).contains(&lateness) };
         if waited && worth_it && now >= self.next_leap && round.judged_share() > 0.5 {
-            self.leapt_from = Some(kept);
+            self.leapt_from = Some(Foothold { total: kept, lateness: measured });
             return kept.max(2.0 * load - reserved);
         }
         // Only work that was seen to be on time earns more seats.
-        let growth = lateness.recip().min(if wide { 1.5 } else { 2.0 });
+        let growth = lateness.recip().clamp(1.0, if wide { 1.5 } else { 2.0 });
+        // From three wide requests up, one more is a small enough step to take without a leap.
+        let one_more = wide && waited && load > 2.9 * round.widest && round.judged_share() > 0.5;
+        let kept = if one_more { kept.max(load + round.widest - reserved) } else { kept };
         kept.max(load * (1.0 + (growth - 1.0) * round.judged_share()) - reserved)
     }
 

@@ -13,7 +13,7 @@ const BATCHES: usize = 7;
 /// Replies needed before a baseline is used. The first of a shape often find the server's caches cold.
 const MIN_REPLIES: u32 = 3;
 /// With fewer than these, a baseline may be off by chance.
-const SETTLED_REPLIES: u32 = 40;
+const SETTLED_REPLIES: u32 = 80;
 
 /// What a reply is compared with: its shape or, until that is known, its family, at the size that it turned out to be.
 #[derive(Clone, Copy, Debug)]

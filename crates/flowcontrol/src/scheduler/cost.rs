@@ -131,6 +131,10 @@ impl Costs {
         }
     }
 
+    pub(super) fn knows(&self, shape: &Shape) -> bool {
+        self.records.get(shape.id).is_some()
+    }
+
     pub(super) fn learn(&mut self, shape: &Shape, flow: u64, ending: &Ending, seconds: f64) {
         if !ending.succeeded() {
             return;

@@ -243,6 +243,7 @@ fn a_leap_is_called_off_when_it_holds_up_a_narrow_request() {
     let mut scheduler = Scheduler::new(Seats::Auto { min: 8, max: 1000 }, 1);
     let levels = scheduler.configure(&[level("only", 1, 0)], Duration::ZERO);
     let mut desk = Desk { scheduler, levels, now: Duration::ZERO };
+    desk.serve("quiet", GET, 1, ok(100));
     let mut lists = (0..50).map(|_| desk.arrive("noisy", LIST)).collect::<Vec<_>>().into_iter();
     while desk.scheduler.total_seats() < 64 {
         desk.finish(lists.next().unwrap(), 250, ok(20_000_000));
