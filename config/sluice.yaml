@@ -5,6 +5,7 @@
 listen: 127.0.0.1:8443
 adminListen: 127.0.0.1:9464
 # threads: 4
+maxConnections: 100000
 
 # The API server, its CA and the gateway's own credential. Without this: as kubectl, else the Pod's service account.
 # kubeconfig: /etc/sluice/kubeconfig
@@ -32,6 +33,10 @@ minSeats: 8
 maxSeats: 10000
 maxStreams: 200000
 maxStreamsPerUser: 10000
+
+breakGlassGroup: ["system:masters", "kubeadm:cluster-admins"]
+# webhookListen: 127.0.0.1:8444
+# webhookClientCaFile: /etc/kubernetes/pki/ca.crt
 
 accessLog: refused
 logFormat: text

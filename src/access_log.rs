@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{HeaderValue, Method, StatusCode};
-use sluice_flowcontrol::User;
 use tokio::time::Instant;
 
 use crate::classify::Classified;
@@ -44,7 +43,7 @@ pub(crate) struct Record {
     pub(crate) uri: http::Uri,
     pub(crate) user_agent: Option<HeaderValue>,
     pub(crate) started: Instant,
-    pub(crate) real_user: Option<Arc<User>>,
+    pub(crate) warnings: Vec<String>,
     pub(crate) classified: Option<Arc<Classified>>,
     pub(crate) waited: Duration,
     /// `None` if the caller hung up first.
@@ -61,8 +60,8 @@ impl Drop for Record {
         fn cut(text: &str) -> &str {
             &text[..text.floor_char_boundary(MAX_FIELD)]
         }
-        let real_user = self.real_user.as_ref().map(|user| user.name.as_str());
-        let user = self.classified.as_ref().map(|request| request.user.name.as_str()).or(real_user);
+        let asked = self.classified.as_ref().map(|request| &request.asked);
+        let (user, real_user) = asked.map(|asked| (asked.user().name.as_str(), asked.real.name.as_str())).unzip();
         let class = self.classified.as_ref().and_then(|request| request.class());
         // The query is left out: that of an exec holds its command line.
         tracing::info!(
@@ -72,7 +71,7 @@ impl Drop for Record {
             real_user = real_user.filter(|_| real_user != user),
             method = cut(self.method.as_str()),
             path = cut(self.uri.path()),
-            verb = self.classified.as_ref().map(|request| cut(request.info.verb())),
+            verb = asked.map(|asked| cut(asked.info.verb())),
             user_agent = self.user_agent.as_ref().and_then(|agent| agent.to_str().ok()).map(cut),
             flow_schema = class.map(|class| class.schema.as_str()),
             priority_level = class.map(|class| class.level.as_str()),

@@ -28,6 +28,8 @@ enum Command {
     Explain(explain::Args),
     /// Write development certificates
     Certs(certs::Args),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds,
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
 }
@@ -39,12 +41,17 @@ impl Cli {
             Command::Check(args) => check::run(args),
             Command::Explain(args) => explain::run(args),
             Command::Certs(args) => certs::run(args),
+            Command::Crds => print(include_bytes!("commands/crds.yaml")),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "sluice", &mut script);
-                std::io::Write::write_all(&mut std::io::stdout(), &script)?;
-                Ok(ExitCode::SUCCESS)
+                print(&script)
             }
         }
     }
+}
+
+fn print(text: &[u8]) -> anyhow::Result<ExitCode> {
+    std::io::Write::write_all(&mut std::io::stdout(), text)?;
+    Ok(ExitCode::SUCCESS)
 }

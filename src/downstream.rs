@@ -3,27 +3,26 @@
 //! Each worker is a thread with a runtime and upstream connections of its own. A client's connection stays on the
 //! worker that had the fewest when it came, so a request crosses threads only when it has waited in a queue.
 
+mod door;
 mod http1;
 mod http2;
 mod responder;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
 use http::HeaderValue;
-use rustls::ServerConfig;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
-use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 
+pub(crate) use self::door::Door;
+use self::door::Visitor;
 pub(crate) use self::responder::Responder;
 use crate::gateway::Gateway;
 use crate::identity::Presented;
-use crate::keepalive;
 use crate::metrics::Counted;
+use crate::source::Network;
 
 /// For TLS, and again for HTTP/2's preface. The API server's is the same.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -52,48 +51,23 @@ impl Worker {
     }
 }
 
-pub(crate) async fn accept(
-    gateway: &'static Gateway,
-    listener: TcpListener,
-    tls: ServerConfig,
-    workers: Vec<Arc<Worker>>,
-) {
-    let acceptor = TlsAcceptor::from(Arc::new(tls));
+pub(crate) async fn accept(gateway: &'static Gateway, door: Arc<Door>, workers: Vec<Arc<Worker>>) {
     loop {
-        match listener.accept().await.and_then(|(socket, address)| Ok((socket.into_std()?, address))) {
-            Ok((socket, address)) => {
-                let worker =
-                    workers.iter().min_by_key(|worker| Arc::strong_count(worker)).expect("at least one thread");
-                worker.runtime.spawn(converse(gateway, worker.clone(), acceptor.clone(), socket, address));
-            }
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                // Usually out of descriptors, which trying again at once would not mend.
-                tracing::error!(%error, "cannot accept connections");
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-        }
+        let visitor = door.next().await;
+        let worker = workers.iter().min_by_key(|worker| Arc::strong_count(worker)).expect("at least one thread");
+        worker.runtime.spawn(converse(gateway, worker.clone(), visitor));
     }
 }
 
-async fn converse(
-    gateway: &'static Gateway,
-    worker: Arc<Worker>,
-    acceptor: TlsAcceptor,
-    socket: std::net::TcpStream,
-    address: SocketAddr,
-) {
-    let _counted = Counted::new(&gateway.metrics.client_connections, 1);
+async fn converse(gateway: &'static Gateway, worker: Arc<Worker>, visitor: Visitor) {
+    let (_counted, address) = (Counted::new(&gateway.metrics.client_connections, 1), visitor.address);
     let conversation = async {
-        let socket = TcpStream::from_std(socket)?;
-        keepalive::tune(&socket)?;
-        keepalive::limit_stall(&socket, 2 * gateway.request_timeout.max(HANDSHAKE_TIMEOUT))?;
-        let stream = timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(socket))).await?.context("TLS handshake")?;
+        let (stream, _place) = Box::pin(visitor.greet(2 * gateway.request_timeout.max(HANDSHAKE_TIMEOUT))).await?;
         let (session, address) = (stream.get_ref().1, address.ip().to_canonical());
         let peer = Arc::new(Peer {
             address,
             address_header: address.to_string().try_into()?,
-            presented: Presented::new(session.peer_certificates()),
+            presented: Presented::new(Network::of(address), session.peer_certificates()),
             thread: worker.thread,
         });
         if session.alpn_protocol() == Some(b"h2") {

@@ -1,7 +1,8 @@
-//! The request path: identify, classify, queue, forward.
+//! The request path: identify, admit, classify, queue, forward.
 
 mod forward;
 mod gather;
+mod rules;
 mod tunnel;
 
 use std::future::poll_fn;
@@ -9,20 +10,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use http::header::{ACCEPT, ACCEPT_ENCODING, USER_AGENT};
+use http::header::{ACCEPT, ACCEPT_ENCODING, USER_AGENT, WARNING};
 use http::{HeaderValue, Method, Request, Response, StatusCode, request};
 use sluice_flowcontrol::RequestInfo;
 use sluice_flowcontrol::scheduler::Shape;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub(crate) use self::gather::unfinished_uploads;
 use crate::access_log::{AccessLog, Record};
+use crate::asked::{self, Asked};
 use crate::budget::{Budget, Claim};
+use crate::caps::Place;
 use crate::classify::{Classified, Classifier};
 use crate::downstream::{Peer, Responder};
 use crate::headers::{self, MAX_HEADER_COUNT};
 use crate::hold::Hold;
-use crate::identity::{Caller, Identity};
+use crate::identity::Identity;
 use crate::metrics::Metrics;
 use crate::queue::Queues;
 use crate::refusal::Refusal;
@@ -41,6 +45,9 @@ static LARGE_HEADS: Budget = Budget::new(128 * 1024 * 1024);
 pub(crate) struct Gateway {
     pub(crate) identity: Identity,
     pub(crate) classifier: ArcSwap<Classifier>,
+    /// Tells open streams to look at the rules again.
+    pub(crate) reloads: watch::Sender<()>,
+    pub(crate) break_glass_groups: Vec<String>,
     pub(crate) queues: Queues,
     pub(crate) streams: Streams,
     pub(crate) unfinished_uploads: Turnstile<String>,
@@ -64,8 +71,15 @@ impl Gateway {
         // The large state of the first half is freed once the head is out, and an idle watch keeps only its relay.
         let until_head = Box::pin(self.respond(peer, request, responder));
         tokio::spawn(async move {
-            let Some(relay) = until_head.await else { return };
-            relay.await;
+            let Some((mut relay, stream)) = until_head.await else { return };
+            match stream {
+                Some(asked) => tokio::select! {
+                    biased;
+                    () = &mut relay => {}
+                    _ = self.until_closed(asked) => {}
+                },
+                None => (&mut relay).await,
+            }
         });
     }
 
@@ -84,17 +98,45 @@ impl Gateway {
         let info = self.parse(&head)?;
         let _claim = claim_head(&head)?;
         let caller = self.identity.identify(&peer.presented, &head.headers).await?;
-        record.real_user = Some(caller.real.clone());
-        let gathers = !body.has_arrived() && !info.bypasses_flow_control() && self.queues.is_enforcing();
-        let _gathered =
-            if gathers { Some(Box::pin(self.gather(&caller, &head.headers, &mut body)).await?) } else { None };
-        let request = Arc::new(self.classifier.load_full().classify(caller.user().clone(), info));
-        record.classified = Some(request.clone());
-        let hold = match self.admit(&caller, &request, &head, record).await {
-            Ok(hold) => hold,
+        let (real, impersonated) = (caller.real.clone(), caller.impersonated.clone());
+        let asked = Arc::new(Asked {
+            info,
+            real,
+            impersonated,
+            user_agent: record.user_agent.as_ref().map(asked::clip_user_agent),
+            source: peer.address,
+        });
+        let admitted = async {
+            let classifier = self.classifier.load_full();
+            let ruling = self.judge(&classifier, &asked);
+            record.warnings = ruling.warnings;
+            let mut request = classifier.classify(asked.clone(), ruling.level.as_deref());
+            record.classified = Some(request.clone());
+            ruling.refusal.map_or(Ok(()), Err)?;
+
+            let mut gathered = None;
+            if !body.has_arrived() && !asked.info.bypasses_flow_control() && self.queues.is_enforcing() {
+                gathered = Some(Box::pin(self.gather(&asked.real, &head.headers, &mut body)).await?);
+                // That can take long enough for the request's level to be gone.
+                request = self.classifier.load_full().classify(asked.clone(), ruling.level.as_deref());
+                record.classified = Some(request.clone());
+            }
+            Ok((self.enqueue(&request, ruling.places, &head, record).await?, gathered))
+        };
+        let (hold, _gathered) = match admitted.await {
+            Ok(admitted) => admitted,
             Err(refusal) => return Err(Box::pin(self.identity.confirm(&caller)).await.err().unwrap_or(refusal)),
         };
-        self.forward(peer, &caller, &request.info, Request::from_parts(head, body), hold, &record.audit_id).await
+        let forwarded =
+            self.forward(peer, &caller, &asked.info, Request::from_parts(head, body), hold, &record.audit_id);
+        // A proxied Pod can keep a request open for good without ever sending a head.
+        tokio::select! {
+            biased;
+            reply = forwarded => reply,
+            rule = self.until_closed(asked.clone()), if asked.info.bypasses_flow_control() => {
+                Err(Refusal::Forbidden(format!("closed by RequestRule {rule:?}")))
+            }
+        }
     }
 
     fn parse(&self, head: &request::Parts) -> Result<RequestInfo, Refusal> {
@@ -114,34 +156,35 @@ impl Gateway {
         Ok(RequestInfo::parse(head.method.as_str(), head.uri.path(), head.uri.query().unwrap_or_default())?)
     }
 
-    async fn admit(
+    async fn enqueue(
         &'static self,
-        caller: &Caller,
         request: &Arc<Classified>,
+        places: Vec<Place>,
         head: &request::Parts,
         record: &mut Record,
     ) -> Result<Hold, Refusal> {
         let mut seat = None;
         if request.class().is_some() {
             let header = |name| head.headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
-            let shape = Shape::of(&request.info, header(ACCEPT), header(ACCEPT_ENCODING));
+            let shape = Shape::of(&request.asked.info, header(ACCEPT), header(ACCEPT_ENCODING));
             record.waited = seat.insert(self.queues.admit(request.clone(), shape).await?).waited;
         }
-        let streams = seat.is_none() || request.info.is_watch();
-        let mut hold = Hold::new(self, seat, caller.real.clone(), request.is_exempt());
+        let streams = seat.is_none() || request.asked.info.is_watch();
+        let mut hold = Hold::new(self, seat, places, request.asked.real.clone(), request.is_exempt());
         if streams {
             hold.open_stream()?;
         }
         Ok(hold)
     }
 
-    /// Gets a reply's head out, and returns what carries its body. A caller that hangs up cancels whatever is going on.
+    /// Gets a reply's head out, and returns what carries its body, and the request if that is a stream.
+    /// A caller that hangs up cancels whatever is going on.
     async fn respond(
         &'static self,
         peer: Arc<Peer>,
         request: Request<Inflow>,
         mut responder: Responder,
-    ) -> Option<Relay> {
+    ) -> Option<(Relay, Option<Arc<Asked>>)> {
         let mut record = self.open_record(&peer, &request);
         let served = tokio::select! {
             biased;
@@ -153,8 +196,17 @@ impl Gateway {
         record.status = Some(response.status());
         self.metrics.count_request(response.status());
         stamp(&mut response, &record);
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            record.bytes = Box::pin(tunnel::run(response, responder, hold, kind)).await;
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let stream = record
+            .classified
+            .as_ref()
+            .filter(|_| switches || kind != Kind::Ordinary)
+            .map(|request| request.asked.clone());
+        if switches {
+            tokio::select! {
+                bytes = Box::pin(tunnel::run(response, responder, hold, kind)) => record.bytes = bytes,
+                _ = self.until_closed(stream?) => {}
+            }
             return None;
         }
         let (head, body) = response.into_parts();
@@ -162,7 +214,7 @@ impl Gateway {
             hold.complete(Instant::now());
         }
         let outflow = responder.send(Response::from_parts(head, ()), body.is_empty())?;
-        Some(Relay::new(body, outflow, upload, hold, kind, record.wanted.then(|| Box::new(record))))
+        Some((Relay::new(body, outflow, upload, hold, kind, record.wanted.then(|| Box::new(record))), stream))
     }
 
     fn refuse(&'static self, refusal: Refusal, record: &mut Record) -> Reply {
@@ -172,8 +224,8 @@ impl Gateway {
         }
         record.wanted = self.access_log.wants_refusal();
         record.refusal = Some(refusal);
-        let user = record.real_user.clone().unwrap_or_else(|| self.identity.anonymous.clone());
-        Reply { response, upload: None, hold: Hold::new(self, None, user, false), kind: Kind::Ordinary }
+        let user = record.classified.as_ref().map_or(&self.identity.anonymous, |request| &request.asked.real).clone();
+        Reply { response, upload: None, hold: Hold::new(self, None, Vec::new(), user, false), kind: Kind::Ordinary }
     }
 
     fn open_record(&self, peer: &Peer, request: &Request<Inflow>) -> Record {
@@ -185,7 +237,7 @@ impl Gateway {
             uri: request.uri().clone(),
             user_agent: request.headers().get(USER_AGENT).cloned(),
             started: Instant::now(),
-            real_user: None,
+            warnings: Vec::new(),
             classified: None,
             waited: Duration::ZERO,
             status: None,
@@ -210,5 +262,8 @@ fn stamp(response: &mut Response<Inflow>, record: &Record) {
     for (name, value) in names.into_iter().flatten().chain([(headers::AUDIT_ID, &record.audit_id)]) {
         // A proxied Pod can send as many headers as a map holds. Its reply then goes without ours.
         let _ = response.headers_mut().try_insert(name, value.clone());
+    }
+    for warning in record.warnings.iter().filter_map(|text| rules::warning_header(text)) {
+        let _ = response.headers_mut().try_append(WARNING, warning);
     }
 }

@@ -7,6 +7,7 @@ use sluice_flowcontrol::User;
 use sluice_flowcontrol::scheduler::Ending;
 use tokio::time::Instant;
 
+use crate::caps::Place;
 use crate::gateway::Gateway;
 use crate::queue::Seat;
 use crate::refusal::Refusal;
@@ -20,6 +21,8 @@ pub(crate) struct Hold {
     /// Boxed, because a watch gives it up at once and then lives for hours.
     seated: Option<Box<Seated>>,
     slot: Option<Slot>,
+    /// Its places under `maxOpen` rules.
+    _places: Vec<Place>,
     /// The real user, so that `--as` does not multiply the cap.
     user: Arc<User>,
     exempt: bool,
@@ -31,11 +34,18 @@ struct Seated {
 }
 
 impl Hold {
-    pub(crate) fn new(gateway: &'static Gateway, seat: Option<Seat>, user: Arc<User>, exempt: bool) -> Self {
+    pub(crate) fn new(
+        gateway: &'static Gateway,
+        seat: Option<Seat>,
+        places: Vec<Place>,
+        user: Arc<User>,
+        exempt: bool,
+    ) -> Self {
         Self {
             gateway,
             seated: seat.map(|seat| Box::new(Seated { seat, stalled_since: None })),
             slot: None,
+            _places: places,
             user,
             exempt,
         }

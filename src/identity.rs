@@ -5,6 +5,7 @@
 
 mod certificate;
 mod impersonation;
+mod shield;
 mod token;
 mod trust;
 mod wire;
@@ -18,14 +19,16 @@ use sluice_flowcontrol::User;
 
 use self::certificate::{CREDENTIAL_ID, Certificate};
 use self::impersonation::{Impersonations, REAL_USER};
+use self::shield::Standing;
 use self::token::{LastToken, Review, Tokens};
-pub(crate) use self::trust::{Trust, Verifier};
+pub(crate) use self::trust::Trust;
 pub(crate) use self::wire::hide_token_protocol;
 use self::wire::{Carrier, IMPERSONATE, REMOTE};
 use crate::cluster::{self, Permission};
 use crate::headers;
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
+use crate::source::Network;
 use crate::upstream::Credential;
 
 pub(crate) struct Identity {
@@ -36,23 +39,34 @@ pub(crate) struct Identity {
 }
 
 /// What one client connection has shown, kept so that its later requests need not be verified from scratch.
-#[derive(Default)]
 pub(crate) struct Presented {
     certificate: Option<Certificate>,
     last_token: LastToken,
+    standing: Standing,
 }
 
 impl Presented {
-    pub(crate) fn new(chain: Option<&[CertificateDer<'static>]>) -> Self {
-        Self { certificate: chain.and_then(Certificate::new), last_token: LastToken::default() }
+    pub(crate) fn new(network: Network, chain: Option<&[CertificateDer<'static>]>) -> Self {
+        Self {
+            certificate: chain.and_then(Certificate::new),
+            last_token: LastToken::default(),
+            standing: Standing::new(network),
+        }
     }
 }
 
 pub(crate) struct Caller {
     pub(crate) real: Arc<User>,
-    /// Whom the caller impersonates, if we know that it may.
-    acting: Option<Arc<User>>,
+    pub(crate) impersonated: Option<Impersonated>,
     proof: Proof,
+}
+
+/// Whom a caller asks to be. The server may allow it even where our own review did not.
+#[derive(Clone)]
+pub(crate) struct Impersonated {
+    pub(crate) user: Arc<User>,
+    /// We know that it may.
+    pub(crate) verified: bool,
 }
 
 enum Proof {
@@ -60,13 +74,6 @@ enum Proof {
     Token(Arc<Review>, Carrier),
     /// With the headers that name the caller upstream, and the credential under which they count.
     Certificate(Arc<HeaderMap>, Credential),
-}
-
-impl Caller {
-    /// The identity that is classified.
-    pub(crate) fn user(&self) -> &Arc<User> {
-        self.acting.as_ref().unwrap_or(&self.real)
-    }
 }
 
 impl Identity {
@@ -83,18 +90,20 @@ impl Identity {
     pub(crate) async fn identify(&self, presented: &Presented, headers: &HeaderMap) -> Result<Caller, Refusal> {
         let mut caller = self.authenticate(presented, headers).await?;
         let Some(wanted) = impersonation::requested(headers)? else { return Ok(caller) };
-        if let Proof::Certificate(names, Credential::Own) = &mut caller.proof {
+        let allowed = if let Proof::Certificate(names, Credential::Own) = &mut caller.proof {
             // Impersonation does not nest. The server will see only our credential, so the decision is ours alone.
             Box::pin(self.impersonations.authorize(&caller.real, &wanted)).await?;
             let mut recorded = wanted.clone();
             recorded.extra.insert(REAL_USER.to_owned(), vec![caller.real.name.clone()]);
             *names = Arc::new(IMPERSONATE.encode(&recorded)?);
-        } else if matches!(caller.proof, Proof::Nothing)
-            || !Box::pin(self.impersonations.is_allowed(&caller.real, &wanted)).await
-        {
-            return Ok(caller);
-        }
-        caller.acting = Some(Arc::new(User::impersonated(wanted.name, wanted.groups)));
+            Some(true)
+        } else if matches!(caller.proof, Proof::Nothing) {
+            None
+        } else {
+            Box::pin(self.impersonations.is_allowed(&caller.real, &wanted)).await
+        };
+        let user = Arc::new(User::impersonated(wanted.name, wanted.groups));
+        caller.impersonated = Some(Impersonated { user, verified: allowed == Some(true) });
         Ok(caller)
     }
 
@@ -104,7 +113,11 @@ impl Identity {
         if let Some(certificate) = &presented.certificate {
             match certificate.verify(&self.trust) {
                 Ok((real, names)) => {
-                    return Ok(Caller { real, acting: None, proof: Proof::Certificate(names, self.trust.credential) });
+                    return Ok(Caller {
+                        real,
+                        impersonated: None,
+                        proof: Proof::Certificate(names, self.trust.credential),
+                    });
                 }
                 Err(refusal @ Refusal::Unauthorized(_)) => failure = Some(refusal),
                 Err(refusal) => return Err(refusal),
@@ -112,11 +125,11 @@ impl Identity {
         }
         for carrier in [Carrier::Header, Carrier::Protocol] {
             let Some(token) = carrier.token(headers) else { continue };
-            match self.tokens.review(&token, &presented.last_token).await {
+            match self.tokens.review(&token, &presented.last_token, &presented.standing).await {
                 Ok(review) => {
                     return Ok(Caller {
                         real: review.user.clone(),
-                        acting: None,
+                        impersonated: None,
                         proof: Proof::Token(review, carrier),
                     });
                 }
@@ -124,7 +137,8 @@ impl Identity {
                 Err(refusal) => return Err(refusal),
             }
         }
-        failure.map_or_else(|| Ok(Caller { real: self.anonymous.clone(), acting: None, proof: Proof::Nothing }), Err)
+        failure
+            .map_or_else(|| Ok(Caller { real: self.anonymous.clone(), impersonated: None, proof: Proof::Nothing }), Err)
     }
 
     /// Rewrites a request's identity headers for upstream. Call it after every other change to them.

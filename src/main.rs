@@ -2,8 +2,11 @@
 
 mod access_log;
 mod admin;
+mod admission;
 mod alarm;
+mod asked;
 mod budget;
+mod caps;
 mod classify;
 mod cluster;
 mod commands;
@@ -23,11 +26,13 @@ mod relay;
 mod reload;
 mod replay;
 mod settings;
+mod source;
 mod streams;
 mod tls;
 mod transfer;
 mod turnstile;
 mod upstream;
+mod webhook;
 
 use std::process::ExitCode;
 

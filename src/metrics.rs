@@ -1,6 +1,7 @@
 //! Prometheus metrics. No label holds anything that a caller chooses, so the number of series is bounded by the policy.
 
 mod flow_control;
+mod rules;
 
 use std::sync::OnceLock;
 
@@ -10,15 +11,19 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncode
 
 pub(crate) use self::flow_control::ClassMetrics;
 use self::flow_control::FlowControlMetrics;
+use self::rules::AllRuleMetrics;
+pub(crate) use self::rules::{Outcome, RuleMetrics};
 use crate::queue::Queues;
 
 pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) flow_control: FlowControlMetrics,
+    pub(crate) rules: AllRuleMetrics,
     requests: IntCounterVec,
     /// Indexed by status, to spare each request a look-up by label.
     requests_by_code: Vec<OnceLock<IntCounter>>,
     pub(crate) client_connections: IntGauge,
+    pub(crate) rejected_connections: IntCounter,
     pub(crate) upstream_connections: IntGauge,
     pub(crate) open_streams: IntGauge,
     pub(crate) rejected_streams: IntCounter,
@@ -77,6 +82,11 @@ impl Metrics {
         register(&registry, IntGauge::with_opts(build)).set(1);
         Self {
             flow_control: FlowControlMetrics::new(&registry),
+            rules: AllRuleMetrics::new(&registry),
+            rejected_connections: counter(
+                "sluice_rejected_connections_total",
+                "Connections and handshakes dropped for being too many.",
+            ),
             requests: counters("sluice_requests_total", "Replies, the server's and the gateway's own.", "code"),
             requests_by_code: (0..1000).map(|_| OnceLock::new()).collect(),
             client_connections: gauge(
@@ -110,6 +120,7 @@ impl Metrics {
 
     pub(crate) fn render(&self, queues: &Queues) -> prometheus::Result<String> {
         self.flow_control.refresh_limits(queues);
+        self.rules.forget_removed();
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }

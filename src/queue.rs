@@ -135,7 +135,8 @@ impl Queues {
     async fn wait(&self, seat: &Seat, seats: u32) -> Verdict {
         let series = seat.request.matched().metrics.series();
         let _counted = (Counted::new(&series.inqueue_requests, 1), Counted::new(&series.inqueue_seats, seats));
-        let timeout = seat.request.info.timeout().map_or(self.request_timeout, |own| own.min(self.request_timeout));
+        let timeout =
+            seat.request.asked.info.timeout().map_or(self.request_timeout, |own| own.min(self.request_timeout));
         let decided = poll_fn(|cx| {
             let mut scheduler = self.scheduler.lock();
             let verdict = scheduler.verdict(seat.ticket);
@@ -187,7 +188,7 @@ impl Drop for Seat {
         let (_entry, now) = self.queues.update(|scheduler, now| scheduler.leave(self.ticket, self.ending, now));
         let metrics = &self.request.matched().metrics;
         match self.stage {
-            Stage::Running { seats } => metrics.finished(seats, self.request.info.is_watch(), now - self.since),
+            Stage::Running { seats } => metrics.finished(seats, self.request.asked.info.is_watch(), now - self.since),
             Stage::Refused(cause) => metrics.refused(cause, now - self.since),
             // The server counts a caller who gives up as a time-out too.
             Stage::Waiting => metrics.refused(Cause::TimeOut, now - self.since),

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Response, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 use sluice_flowcontrol::RequestError;
 use sluice_flowcontrol::scheduler::Cause;
 
@@ -22,6 +22,8 @@ pub(crate) enum Refusal {
     Overloaded { level: String, flow: String, cause: Cause, retry_after: u32 },
     #[error("Too many requests, please try again later: {0}")]
     Limited(String),
+    #[error("Too many requests, please try again later: {why}")]
+    Throttled { why: String, retry_after: u32 },
     /// We cannot tell who is calling, which is not the caller's fault.
     #[error("Sluice cannot identify the caller at the moment: {0}")]
     Unidentified(String),
@@ -72,7 +74,7 @@ impl Refusal {
             Self::Malformed { code, .. } => *code,
             Self::Unauthorized(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
-            Self::Overloaded { .. } | Self::Limited(_) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Overloaded { .. } | Self::Limited(_) | Self::Throttled { .. } => StatusCode::TOO_MANY_REQUESTS,
             Self::Unidentified(_) | Self::Unreachable { .. } => StatusCode::SERVICE_UNAVAILABLE,
             Self::Lost { .. } => StatusCode::BAD_GATEWAY,
             Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
@@ -83,14 +85,14 @@ impl Refusal {
     /// client-go repeats any request that is answered with this header, so only those that never ran may have it.
     fn retry_after(&self) -> Option<u32> {
         match self {
-            Self::Overloaded { retry_after, .. } => Some(*retry_after),
+            Self::Overloaded { retry_after, .. } | Self::Throttled { retry_after, .. } => Some(*retry_after),
             Self::Limited(_) => Some(fastrand::u32(1..=3)),
             Self::Unidentified(_) | Self::Unreachable { .. } => Some(1),
             _ => None,
         }
     }
 
-    pub(crate) fn to_response(&self) -> Response<Inflow> {
+    pub(crate) fn to_status(&self) -> Value {
         let code = self.code();
         let reason = match code {
             StatusCode::UNAUTHORIZED => "Unauthorized",
@@ -105,13 +107,18 @@ impl Refusal {
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
             "message": self.to_string(), "reason": reason, "code": code.as_u16(),
         });
-        let mut response = Response::new(Inflow::default());
-        *response.status_mut() = code;
-        let headers = response.headers_mut();
         if let Some(seconds) = self.retry_after() {
             status["details"] = json!({ "retryAfterSeconds": seconds });
-            headers.insert(RETRY_AFTER, seconds.into());
         }
+        status
+    }
+
+    pub(crate) fn to_response(&self) -> Response<Inflow> {
+        let status = self.to_status();
+        let mut response = Response::new(Inflow::default());
+        *response.status_mut() = self.code();
+        let headers = response.headers_mut();
+        headers.extend(status["details"]["retryAfterSeconds"].as_u64().map(|seconds| (RETRY_AFTER, seconds.into())));
         let body = Bytes::from(format!("{status}\n"));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(CONTENT_LENGTH, body.len().into());

@@ -76,9 +76,12 @@ fn reload(gateway: &Gateway, settings: &mut Settings) {
     match load_policy(settings) {
         Ok(policy) => {
             let (schemas, levels) = (policy.schemas().len(), policy.levels().len());
-            gateway.classifier.store(Arc::new(Classifier::new(policy, &gateway.queues, &gateway.metrics)));
+            let rules = policy.rules().len();
+            let classifier =
+                Classifier::new(policy, &gateway.classifier.load().rules, &gateway.queues, &gateway.metrics);
+            gateway.classifier.store(Arc::new(classifier));
             gateway.metrics.policy.record(true);
-            tracing::info!(schemas, levels, "policy loaded");
+            tracing::info!(schemas, levels, rules, "policy loaded");
         }
         Err(errors) => {
             gateway.metrics.policy.record(false);
@@ -86,6 +89,7 @@ fn reload(gateway: &Gateway, settings: &mut Settings) {
             tracing::error!(errors = errors.len(), problems, "policy rejected, keeping the last good one");
         }
     }
+    gateway.reloads.send_replace(());
 }
 
 fn apply(gateway: &Gateway, settings: &mut Settings, new: Settings) {

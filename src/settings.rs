@@ -31,6 +31,10 @@ pub(crate) struct Settings {
     #[arg(long, env = "SLUICE_THREADS", value_name = "N")]
     pub(crate) threads: Option<NonZeroU16>,
 
+    /// The most client connections. The limit on open files may lower it
+    #[arg(long, env = "SLUICE_MAX_CONNECTIONS", value_name = "N", default_value = "100000", value_parser = value_parser!(u32).range(1..))]
+    pub(crate) max_connections: u32,
+
     /// The API server, its CA and the gateway's credential [default: as kubectl, else the Pod's own]
     #[arg(long, env = "SLUICE_KUBECONFIG", value_name = "FILE", help_heading = "Upstream")]
     pub(crate) kubeconfig: Option<PathBuf>,
@@ -90,6 +94,16 @@ pub(crate) struct Settings {
     /// The same, for one user
     #[arg(long, env = "SLUICE_MAX_STREAMS_PER_USER", value_name = "N", default_value = "10000", value_parser = value_parser!(u32).range(1..), help_heading = "Flow control")]
     pub(crate) max_streams_per_user: u32,
+
+    /// A group that no rule keeps from discovery or from RequestRules, so that it can always remove one
+    #[arg(long, env = "SLUICE_BREAK_GLASS_GROUP", value_name = "GROUP", num_args = 1.., value_delimiter = ',', default_values = ["system:masters", "kubeadm:cluster-admins"], help_heading = "Admission")]
+    pub(crate) break_glass_group: Vec<String>,
+    /// Where the admission webhook is served, over TLS at /admit [default: off]
+    #[arg(long, env = "SLUICE_WEBHOOK_LISTEN", value_name = "ADDRESS", value_parser = address, help_heading = "Admission")]
+    pub(crate) webhook_listen: Option<SocketAddr>,
+    /// The authorities of the certificate with which the API server calls the webhook [default: anyone may call]
+    #[arg(long, env = "SLUICE_WEBHOOK_CLIENT_CA_FILE", value_name = "FILE", help_heading = "Admission")]
+    pub(crate) webhook_client_ca_file: Option<PathBuf>,
 
     /// Which requests are logged
     #[arg(long, env = "SLUICE_ACCESS_LOG", value_name = "WHICH", default_value = "refused", help_heading = "Logging")]

@@ -9,9 +9,12 @@ use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme,
+};
 
 /// A file together with the flag that named it, as errors should show it.
 #[derive(Clone, Copy)]
@@ -49,15 +52,38 @@ pub(crate) fn load_pair(cert: FlagPath<'_>, key: FlagPath<'_>) -> anyhow::Result
     CertifiedKey::from_der(chain, secret, &provider()).with_context(|| format!("{key} does not go with {cert}"))
 }
 
-pub(crate) fn server_config(pair: CertifiedKey) -> anyhow::Result<ServerConfig> {
-    let provider = provider();
-    let any_certificate = Arc::new(ProofOfKey(provider.signature_verification_algorithms));
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(any_certificate)
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
+/// Clients may show any certificate, or none.
+pub(crate) fn gateway_config(pair: CertifiedKey) -> anyhow::Result<ServerConfig> {
+    let mut config = server_config(pair, Arc::new(ProofOfKey(provider().signature_verification_algorithms)))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
+}
+
+/// With `clients`, only their certificates get through the handshake.
+pub(crate) fn webhook_config(pair: CertifiedKey, clients: Option<Verifier>) -> anyhow::Result<ServerConfig> {
+    server_config(pair, clients.map_or_else(WebPkiClientVerifier::no_client_auth, |Verifier(verifier)| verifier))
+}
+
+fn server_config(pair: CertifiedKey, clients: Arc<dyn ClientCertVerifier>) -> anyhow::Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_client_cert_verifier(clients).with_cert_resolver(Arc::new(SingleCertAndKey::from(pair))))
+}
+
+/// Verifies client certificates against a bundle of authorities.
+#[derive(Clone)]
+pub(crate) struct Verifier(pub(crate) Arc<dyn ClientCertVerifier>);
+
+impl Verifier {
+    pub(crate) fn from_pem(pem: &[u8]) -> anyhow::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        parse_certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
+        Ok(Self(WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?))
+    }
+
+    pub(crate) fn load(flag: &'static str, path: Option<&Path>) -> anyhow::Result<Option<Self>> {
+        let Some(file) = path.map(|path| FlagPath(flag, path)) else { return Ok(None) };
+        Self::from_pem(&file.read()?).with_context(|| file.to_string()).map(Some)
+    }
 }
 
 /// Checks only that a client holds its certificate's key. As on the API server, whether the certificate is trusted is

@@ -16,7 +16,15 @@ pub(crate) struct Turnstile<K> {
 
 /// Ends on drop.
 pub(crate) struct Turn {
-    _permits: [OwnedSemaphorePermit; 2],
+    own: OwnedSemaphorePermit,
+    _common: OwnedSemaphorePermit,
+}
+
+impl Turn {
+    /// Lets other keys go on, while this one's own line still waits.
+    pub(crate) fn into_own(self) -> impl Send {
+        self.own
+    }
 }
 
 impl<K: Hash + Eq> Turnstile<K> {
@@ -26,7 +34,7 @@ impl<K: Hash + Eq> Turnstile<K> {
 
     pub(crate) async fn enter(&self, key: K) -> Turn {
         let own = self.line_of(key).acquire_owned().await.expect("never closed");
-        Turn { _permits: [own, self.common.clone().acquire_owned().await.expect("never closed")] }
+        Turn { own, _common: self.common.clone().acquire_owned().await.expect("never closed") }
     }
 
     fn line_of(&self, key: K) -> Arc<Semaphore> {

@@ -120,7 +120,7 @@ pub(super) async fn requests(
         for (queue, requests) in snapshot.by_queue() {
             let mut places = 0..;
             for request in requests {
-                let Classified { info, user, .. } = request.payload.as_ref();
+                let (info, user) = (&request.payload.asked.info, request.payload.asked.user());
                 let mut row = row![
                     snapshot.level.config.name,
                     request.payload.matched().schema,

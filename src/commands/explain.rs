@@ -2,12 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sluice_flowcontrol::admission::{Facts, Mode, Place};
 use sluice_flowcontrol::{LevelConfig, LimitResponse, Policy, RequestInfo, User, deal, flow_hash};
 
 use super::check::print_problems;
@@ -31,6 +34,12 @@ pub(crate) struct Args {
     #[arg(long)]
     group: Vec<String>,
 
+    /// The caller's user agent, for RequestRules
+    #[arg(long, default_value = "", hide_default_value = true)]
+    user_agent: String,
+    /// The caller's address, for RequestRules
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+    source_ip: IpAddr,
     /// Classify JSON lines of user, groups (taken as complete), method and url; `-` is standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["user", "group", "method", "url"])]
     requests: Option<PathBuf>,
@@ -57,6 +66,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             let request = parse(&method.to_ascii_uppercase(), &url)?;
             describe_request(&mut out, &user, &request)?;
             describe_match(&mut out, policy, &user, &request)?;
+            let facts = Facts { user_agent: &args.user_agent, source: args.source_ip, ..Facts::new(&request, &user) };
+            describe_rules(&mut out, policy, &facts)?;
             ExitCode::SUCCESS
         }
         _ => unreachable!("clap requires either a file or a whole request"),
@@ -126,6 +137,26 @@ fn describe_match(out: &mut impl Write, policy: &Policy, user: &User, request: &
         if let Err(reason) = schema.check(user, request) {
             writeln!(out, "{:>7}  {:<width$}  {reason}", schema.precedence, schema.name)?;
         }
+    }
+    Ok(())
+}
+
+fn describe_rules(out: &mut impl Write, policy: &Policy, facts: &Facts<'_>) -> io::Result<()> {
+    let Some(width) = policy.rules().iter().map(|rule| rule.name.len()).max() else { return Ok(()) };
+    writeln!(out, "\nRequestRules:")?;
+    for rule in policy.rules() {
+        let finding = rule.spec.test(facts);
+        let verdict = if rule.spec.has_expired(SystemTime::now()) {
+            "has expired".to_owned()
+        } else if rule.spec.enforced_at == Place::Webhook {
+            "is for the webhook".to_owned()
+        } else {
+            let applies =
+                if finding.applies { format!("applies: {}", json!(rule.spec.action)) } else { "does not match".into() };
+            let mode = if finding.applies && rule.spec.mode == Mode::Report { ", in Report mode" } else { "" };
+            format!("{applies}{mode}{}", if finding.condition_failed { " (a condition failed)" } else { "" })
+        };
+        writeln!(out, "  {:<width$}  {verdict}", rule.name)?;
     }
     Ok(())
 }

@@ -11,27 +11,30 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail};
 use arc_swap::ArcSwap;
+use rustls::sign::CertifiedKey;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use self::serving_certificate::ServingCertificate;
 use crate::access_log::AccessLog;
+use crate::admission::Rules;
 use crate::classify::Classifier;
 use crate::cluster::{self, CallError};
-use crate::downstream::{self, Worker};
+use crate::downstream::{self, Door, Worker};
 use crate::gateway::{self, Gateway};
-use crate::identity::{Identity, Trust, Verifier};
+use crate::identity::{Identity, Trust};
 use crate::metrics::Metrics;
 use crate::queue::Queues;
 use crate::refusal::Refusal;
 use crate::reload::{self, Fingerprint};
 use crate::settings::{FlowControl, Settings};
 use crate::streams::Streams;
-use crate::tls::{self, FlagPath};
+use crate::tls::{self, Verifier};
 use crate::upstream::{Credential, Credentials, ProxyCertificate, Upstream};
-use crate::{admin, logging};
+use crate::{admin, logging, webhook};
 
+const MAX_WEBHOOK_CONNECTIONS: u32 = 4096;
 const MAX_DEFAULT_THREADS: usize = 8;
 /// How long start-up waits for the API server before it serves without knowing it.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
@@ -40,14 +43,16 @@ const TRUST_PERIOD: Duration = Duration::from_secs(30);
 pub(crate) fn run(settings: Settings) -> anyhow::Result<ExitCode> {
     let _flush = logging::init(settings.log_format, settings.log_level);
     // A shell's usual 1,024 descriptors would be a few hundred clients.
-    rlimit::increase_nofile_limit(u64::MAX).context("raising the limit on open files")?;
+    let open_files = rlimit::increase_nofile_limit(u64::MAX).context("raising the limit on open files")?;
+    // An HTTP/1.1 client may need a second descriptor upstream.
+    let max_connections = settings.max_connections.min((open_files / 2).try_into().unwrap_or(u32::MAX));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(settings));
+    let result = runtime.block_on(serve(settings, max_connections));
     runtime.shutdown_background();
     result.map(|()| ExitCode::SUCCESS)
 }
 
-async fn serve(settings: Settings) -> anyhow::Result<()> {
+async fn serve(settings: Settings, max_connections: u32) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangups = signal(SignalKind::hangup())?;
     let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_DEFAULT_THREADS));
@@ -63,7 +68,10 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
     let kubectl = certificate.kubectl_line(listen, settings.kubeconfig.as_deref());
     let workers = (1..=threads).map(Worker::start).collect::<anyhow::Result<_>>()?;
-    tokio::spawn(downstream::accept(gateway, listener, tls::server_config(certificate.pair)?, workers));
+    let webhook_listen = start_webhook(gateway, &settings, certificate.pair.clone(), client.clone())?;
+    let turned_away = gateway.metrics.rejected_connections.clone();
+    let door = Door::new(listener, tls::gateway_config(certificate.pair)?, max_connections, turned_away);
+    tokio::spawn(downstream::accept(gateway, door, workers));
     let met =
         timeout(FIRST_CONTACT, meet_cluster(gateway, &client)).await.unwrap_or_else(|_| Err(anyhow!("no answer yet")));
     if met.as_ref().is_err_and(leads_back) {
@@ -74,7 +82,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     tokio::spawn(reload::follow(gateway, settings, files, hangups));
 
     let upstream: Vec<String> = gateway.upstream.addresses().map(ToString::to_string).collect();
-    tracing::info!(%listen, admin = %admin_listen, upstream = upstream.join(","), "listening");
+    tracing::info!(%listen, admin = %admin_listen, webhook = webhook_listen.map(|address| address.to_string()), upstream = upstream.join(","), "listening");
     // Nobody may be reading.
     let _ = writeln!(std::io::stdout(), "{kubectl}");
     tokio::select! {
@@ -87,11 +95,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 async fn build(settings: &Settings, threads: usize) -> anyhow::Result<(&'static Gateway, kube::Client)> {
     let policy =
         reload::load_policy(settings).map_err(|errors| anyhow!("--policy is not valid:\n{}", errors.join("\n")))?;
-    let authorities = settings.client_ca_file.as_deref().map(|path| {
-        let file = FlagPath("--client-ca-file", path);
-        Verifier::from_pem(&file.read()?).with_context(|| file.to_string())
-    });
-    let authorities = authorities.transpose()?;
+    let authorities = Verifier::load("--client-ca-file", settings.client_ca_file.as_deref())?;
     let proxy = settings.proxy_client_cert_file.as_deref().zip(settings.proxy_client_key_file.as_deref());
     let proxy = proxy.map(|(cert, key)| ProxyCertificate::load(cert, key)).transpose()?;
 
@@ -111,8 +115,10 @@ async fn build(settings: &Settings, threads: usize) -> anyhow::Result<(&'static 
     queues.set_enforcing(settings.flow_control == FlowControl::Enforce);
     let gateway = Gateway {
         identity: Identity::new(client.clone(), Trust::new(client.clone(), front_proxy, authorities), &metrics),
-        classifier: ArcSwap::from_pointee(Classifier::new(policy, &queues, &metrics)),
+        classifier: ArcSwap::from_pointee(Classifier::new(policy, &Rules::default(), &queues, &metrics)),
         streams: Streams::new(settings.max_streams, settings.max_streams_per_user, &metrics),
+        reloads: tokio::sync::watch::Sender::new(()),
+        break_glass_groups: settings.break_glass_group.clone(),
         unfinished_uploads: gateway::unfinished_uploads(),
         request_timeout: settings.request_timeout,
         access_log: AccessLog::new(settings.access_log),
@@ -121,6 +127,26 @@ async fn build(settings: &Settings, threads: usize) -> anyhow::Result<(&'static 
         metrics,
     };
     Ok((Box::leak(Box::new(gateway)), client))
+}
+
+fn start_webhook(
+    gateway: &'static Gateway,
+    settings: &Settings,
+    pair: CertifiedKey,
+    client: kube::Client,
+) -> anyhow::Result<Option<SocketAddr>> {
+    let Some(address) = settings.webhook_listen else { return Ok(None) };
+    let clients = Verifier::load("--webhook-client-ca-file", settings.webhook_client_ca_file.as_deref())?;
+    if clients.is_none() {
+        tracing::warn!(
+            "without --webhook-client-ca-file, anyone who can reach the webhook can spend any user's tokens"
+        );
+    }
+    let listener = bind(address).with_context(|| format!("--webhook-listen {address}"))?;
+    let (address, turned_away) = (listener.local_addr()?, gateway.metrics.rejected_connections.clone());
+    let door = Door::new(listener, tls::webhook_config(pair, clients)?, MAX_WEBHOOK_CONNECTIONS, turned_away);
+    tokio::spawn(webhook::serve(gateway, door, client));
+    Ok(Some(address))
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
+use sluice_flowcontrol::User;
 use tokio::time::timeout;
 
 use super::Gateway;
 use crate::budget::{Budget, Claim};
-use crate::identity::Caller;
 use crate::refusal::Refusal;
 use crate::transfer::Inflow;
 use crate::turnstile::{Turn, Turnstile};
@@ -42,7 +42,7 @@ pub(super) struct Gathered {
 impl Gateway {
     pub(super) async fn gather(
         &'static self,
-        caller: &Caller,
+        user: &User,
         headers: &HeaderMap,
         body: &mut Inflow,
     ) -> Result<Gathered, Refusal> {
@@ -51,7 +51,7 @@ impl Gateway {
         if intake.body.has_arrived() {
             return Ok(Gathered { _claim: intake.claim, _turn: None });
         }
-        let _slot = self.streams.open(&caller.real, true)?;
+        let _slot = self.streams.open(user, true)?;
         let rest = async {
             if headers.contains_key(CONTENT_LENGTH) {
                 intake.until_arrived_or_full().await?;
@@ -59,7 +59,7 @@ impl Gateway {
             tokio::select! {
                 biased;
                 arrived = poll_fn(|cx| intake.poll_arrived(cx)) => arrived.map(|()| None),
-                turn = self.unfinished_uploads.enter(caller.real.name.clone()) => Ok(Some(turn)),
+                turn = self.unfinished_uploads.enter(user.name.clone()) => Ok(Some(turn)),
             }
         };
         let turn = timeout(self.request_timeout, rest).await.unwrap_or(Err(UpstreamError::Stalled))?;

@@ -57,15 +57,17 @@ impl Impersonations {
         }
     }
 
-    /// For classifying only, since the server decides. When in doubt, no.
-    pub(super) async fn is_allowed(&self, real: &User, wanted: &User) -> bool {
+    /// For classifying only, since the server decides. `None` if we could not find out in time.
+    pub(super) async fn is_allowed(&self, real: &User, wanted: &User) -> Option<bool> {
         let all_parts = async {
             for spec in reviews(real, wanted) {
-                self.part_is_allowed(real, spec).await?.then_some(())?;
+                if !self.part_is_allowed(real, spec).await? {
+                    return Some(false);
+                }
             }
-            Some(())
+            Some(true)
         };
-        matches!(timeout(PATIENCE, all_parts).await, Ok(Some(())))
+        timeout(PATIENCE, all_parts).await.ok()?
     }
 
     async fn part_is_allowed(&self, real: &User, spec: SubjectAccessReviewSpec) -> Option<bool> {

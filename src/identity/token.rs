@@ -21,8 +21,10 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::shield::{self, Shield, Standing};
 use crate::cluster;
 use crate::refusal::Refusal;
+use crate::turnstile::Turn;
 
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
 const EXPIRE_AFTER: Duration = Duration::from_secs(120);
@@ -30,12 +32,12 @@ const EXPIRE_AFTER: Duration = Duration::from_secs(120);
 const FRESH: Duration = Duration::from_secs(10);
 const GOOD_BYTES: u64 = 128 * 1024 * 1024;
 const BAD_TOKENS: usize = 16_384;
-const MAX_IN_FLIGHT: usize = 16;
-const MAX_PENDING: usize = 2048;
+const MAX_REFRESHING: usize = 8;
 const MAX_TOKEN_BYTES: usize = 128 * 1024;
 
 type Digest = [u8; 32];
 type Outcome = Result<Arc<Review>, Refusal>;
+type Answer = Shared<BoxFuture<'static, Outcome>>;
 
 pub(super) struct Review {
     pub(super) user: Arc<User>,
@@ -64,8 +66,10 @@ pub(super) struct Tokens {
     good: Cache<Digest, Arc<Review>, ByBytes>,
     /// Apart from the good ones, so that a flood of these evicts none of those.
     bad: Cache<Digest, Instant>,
-    pending: Mutex<HashMap<Digest, Shared<BoxFuture<'static, Outcome>>>>,
-    in_flight: Semaphore,
+    pending: Mutex<HashMap<Digest, Answer>>,
+    shield: Shield,
+    /// Known tokens are refreshed past the shield, and so ahead of any flood.
+    refreshing: Semaphore,
     client: kube::Client,
     control: Handle,
     results: IntCounterVec,
@@ -77,14 +81,15 @@ impl Tokens {
             good: Cache::with_weighter(16_384, GOOD_BYTES, ByBytes),
             bad: Cache::new(BAD_TOKENS),
             pending: Mutex::default(),
-            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+            shield: Shield::new(),
+            refreshing: Semaphore::new(MAX_REFRESHING),
             client,
             control: Handle::current(),
             results,
         }
     }
 
-    pub(super) async fn review(self: &Arc<Self>, token: &[u8], last: &LastToken) -> Outcome {
+    pub(super) async fn review(self: &Arc<Self>, token: &[u8], last: &LastToken, standing: &Standing) -> Outcome {
         let usable = |review: &&Arc<Review>| {
             review.token.as_bytes() == token
                 && !review.withdrawn.load(Ordering::Relaxed)
@@ -93,22 +98,22 @@ impl Tokens {
         if let Some(review) = last.0.lock().as_ref().filter(usable) {
             return Ok(review.clone());
         }
-        let review = Box::pin(self.look_up(token)).await?;
+        let review = Box::pin(self.look_up(token, standing)).await?;
         *last.0.lock() = Some(review.clone());
         Ok(review)
     }
 
-    async fn look_up(self: &Arc<Self>, token: &[u8]) -> Outcome {
+    async fn look_up(self: &Arc<Self>, token: &[u8], standing: &Standing) -> Outcome {
         let token = str::from_utf8(token)
             .ok()
             .filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()))
             .ok_or_else(invalid)?;
         let digest = Sha256::digest(token).into();
         let Some(known) = self.good.get(&digest) else {
-            if self.bad.get(&digest).is_some_and(|at| at.elapsed() < FRESH) {
-                return Err(invalid());
-            }
-            return self.ask(digest, token).await;
+            return match self.recall(digest) {
+                Some(answer) => answer.await,
+                None => self.shield.admit(standing, |turn| self.ask(digest, token, Some(turn))).await,
+            };
         };
         if known.at.elapsed() < REFRESH_AFTER {
             return Ok(known);
@@ -121,7 +126,7 @@ impl Tokens {
         match self.good.get(&review.digest) {
             Some(known) if known.at.elapsed() < FRESH => Ok(()),
             Some(known) => self.refresh(known, true).await.map(drop),
-            None => self.look_up(review.token.as_bytes()).await.map(drop),
+            None => self.ask(review.digest, &review.token, None).await.map(drop),
         }
     }
 
@@ -136,7 +141,7 @@ impl Tokens {
         if failed_at.is_some_and(|at| at.elapsed() < FRESH) {
             return Ok(known);
         }
-        let answer = self.ask(known.digest, &known.token);
+        let answer = self.ask(known.digest, &known.token, None);
         if !patient || failed_at.is_some() {
             return Ok(known);
         }
@@ -145,23 +150,32 @@ impl Tokens {
             .or_else(|refusal| if matches!(refusal, Refusal::Unauthorized(_)) { Err(refusal) } else { Ok(known) })
     }
 
-    /// Starts a review, or joins the one under way. It runs to its end whether or not anyone waits for it.
-    fn ask(self: &Arc<Self>, digest: Digest, token: &str) -> Shared<BoxFuture<'static, Outcome>> {
+    /// The review that is under way or has just ended.
+    fn recall(&self, digest: Digest) -> Option<Answer> {
+        let under_way = self.pending.lock().get(&digest).cloned();
+        under_way.or_else(|| self.recent(digest))
+    }
+
+    fn recent(&self, digest: Digest) -> Option<Answer> {
+        let good = self.good.peek(&digest).filter(|known| known.at.elapsed() < FRESH).map(Ok);
+        let bad = || self.bad.get(&digest).filter(|at| at.elapsed() < FRESH).map(|_| Err(invalid()));
+        good.or_else(bad).map(|outcome| std::future::ready(outcome).boxed().shared())
+    }
+
+    /// Starts a review, unless another caller was quicker. It runs to its end whether or not anyone waits for it.
+    fn ask(self: &Arc<Self>, digest: Digest, token: &str, turn: Option<Turn>) -> Answer {
         let mut pending = self.pending.lock();
-        if let Some(answer) = pending.get(&digest) {
-            return answer.clone();
-        }
-        // One may have finished since the caller looked.
-        if let Some(known) = self.good.peek(&digest).filter(|known| known.at.elapsed() < FRESH) {
-            return std::future::ready(Ok(known)).boxed().shared();
-        }
-        if pending.len() >= MAX_PENDING {
-            return std::future::ready(Err(Refusal::Limited("too many tokens await review".into()))).boxed().shared();
+        if let Some(answer) = pending.get(&digest).cloned().or_else(|| self.recent(digest)) {
+            return answer;
         }
         let (tokens, token) = (self.clone(), token.to_owned());
         let task = self.control.spawn(async move {
+            let _refreshing = if turn.is_none() { Some(tokens.refreshing.acquire().await) } else { None };
             let outcome = tokens.call(digest, token).await;
             tokens.pending.lock().remove(&digest);
+            if let (Some(turn), Err(Refusal::Unauthorized(_))) = (turn, &outcome) {
+                tokio::spawn(shield::penalize(turn));
+            }
             outcome
         });
         let answer = task.map(|joined| joined.unwrap_or_else(|_| Err(unavailable()))).boxed().shared();
@@ -170,7 +184,6 @@ impl Tokens {
     }
 
     async fn call(&self, digest: Digest, token: String) -> Outcome {
-        let _turn = self.in_flight.acquire().await;
         let spec = TokenReviewSpec { token: Some(token.clone()), audiences: None };
         let status = match cluster::review(&self.client, &TokenReview { spec, ..TokenReview::default() }).await {
             Ok(review) => review.status.unwrap_or_default(),

@@ -10,31 +10,17 @@ use http::{HeaderName, Request};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
-use rustls::RootCertStore;
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use sluice_flowcontrol::User;
 
 use super::wire::{Family, IMPERSONATE, REMOTE};
 use crate::cluster::{self, CallError};
 use crate::refusal::Refusal;
-use crate::tls;
+use crate::tls::Verifier;
 use crate::upstream::Credential;
 
 pub(super) const NAMESPACE: &str = "kube-system";
 pub(super) const CONFIG_MAP: &str = "extension-apiserver-authentication";
-
-/// Verifies client certificates against a bundle of authorities.
-#[derive(Clone)]
-pub(crate) struct Verifier(Arc<dyn ClientCertVerifier>);
-
-impl Verifier {
-    pub(crate) fn from_pem(pem: &[u8]) -> anyhow::Result<Self> {
-        let mut roots = RootCertStore::empty();
-        tls::parse_certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-        Ok(Self(WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider()).build()?))
-    }
-}
 
 pub(crate) struct Trust {
     current: ArcSwap<Trusted>,

@@ -96,7 +96,8 @@ async fn writes_that_race_a_goaway_arrive_exactly_once() -> Result<()> {
 async fn stalled_readers_do_not_freeze_the_connection_that_they_share() -> Result<()> {
     let rig = Rig::with_flags(&["--threads", "1"]).await?;
     let mut stalled = Vec::new();
-    for _ in 0..6 {
+    // With more, their read-ahead would pass half of the budget, and some would rightly be cut off.
+    for _ in 0..3 {
         stalled.push(rig.stream(rig.alice().get(POD)).await?);
     }
     rig.upstream.route(HELD, async |call| call.respond(200, vec![b'x'; 8 << 20]));

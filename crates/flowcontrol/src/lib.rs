@@ -3,6 +3,7 @@
 //! [`RequestInfo`] reads a request as kube-apiserver does, a [`Loader`] turns manifests into a [`Policy`], the policy
 //! picks a schema and a flow, and [`deal`] gives the flow its queues.
 
+pub mod admission;
 mod classify;
 mod flow;
 mod names;

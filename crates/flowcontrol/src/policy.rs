@@ -1,4 +1,4 @@
-//! FlowSchemas and priority levels, from manifests to the compiled form that classifies requests.
+//! FlowSchemas, priority levels and RequestRules, from manifests to the compiled form that classifies requests.
 //!
 //! `yaml` builds a tree that remembers lines, and `field` walks it and collects faults. `metadata`, `schema`, `rules`
 //! and `level` decode, default and validate in one pass, and `loader` puts files and built-in objects together.
@@ -10,6 +10,7 @@ mod loader;
 mod manifest;
 mod metadata;
 mod problem;
+mod request_rule;
 pub(crate) mod rules;
 mod scalar;
 mod schema;
@@ -17,12 +18,14 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
+use crate::admission::{Action, RequestRule, RuleSpec};
 use crate::classify::{self, Index, Mismatch};
 use crate::{RequestInfo, User};
 use level::LevelSpec;
 use rules::Rule;
 use schema::{Distinguisher, SchemaSpec};
 
+pub(crate) use field::suggest;
 pub use level::{LevelConfig, LimitResponse, Queuing};
 pub use loader::{Loaded, Loader};
 pub use manifest::{Object, Spec};
@@ -33,6 +36,7 @@ pub use problem::Problem;
 struct Specs {
     schemas: BTreeMap<String, SchemaSpec>,
     levels: BTreeMap<String, LevelSpec>,
+    rules: BTreeMap<String, RuleSpec>,
 }
 
 /// A FlowSchema whose level exists.
@@ -58,6 +62,7 @@ impl Schema {
 pub struct Policy {
     schemas: Vec<Schema>,
     levels: Vec<LevelConfig>,
+    rules: Vec<RequestRule>,
     index: Index,
     catch_all: usize,
 }
@@ -81,7 +86,12 @@ impl Policy {
         schemas.sort_by_key(|schema| schema.precedence);
         let catch_all = schemas.iter().position(|schema| schema.name == "catch-all").expect("catch-all is mandatory");
         let index = Index::new(schemas.iter().map(|schema| schema.rules.as_slice()));
-        Self { schemas, levels, index, catch_all }
+        let has_level = |rule: &RequestRule| match &rule.spec.action {
+            Action::PriorityLevel(name) => levels.iter().any(|level| level.name == *name),
+            _ => true,
+        };
+        let rules = specs.rules.into_iter().map(|(name, spec)| RequestRule { name, spec }).filter(has_level).collect();
+        Self { schemas, levels, rules, index, catch_all }
     }
 
     /// In matching order, without those whose level is missing.
@@ -92,6 +102,11 @@ impl Policy {
     /// In order of name.
     pub fn levels(&self) -> &[LevelConfig] {
         &self.levels
+    }
+
+    /// In order of name, without those whose level is missing.
+    pub fn rules(&self) -> &[RequestRule] {
+        &self.rules
     }
 
     /// The index of the first schema that matches, or else of `catch-all`. It does not allocate.

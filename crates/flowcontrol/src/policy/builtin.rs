@@ -21,7 +21,7 @@ pub(super) static MANDATORY: LazyLock<Specs> = LazyLock::new(|| {
         schema("exempt", 1, "exempt", None, anything(&[Subject::group("system:masters")])),
         schema("catch-all", 10_000, "catch-all", Some(ByUser), anything(&everyone())),
     ];
-    Specs { schemas: schemas.into(), levels: levels.into() }
+    Specs { schemas: schemas.into(), levels: levels.into(), ..Specs::default() }
 });
 
 /// The mandatory objects and the suggested ones.

@@ -195,6 +195,13 @@ impl<'a> Field<'a> {
         }
     }
 
+    pub(super) fn number(&self) -> Option<f64> {
+        match self.value {
+            Some(&Value::Scalar(Scalar::Number(number), _)) => Some(number),
+            _ => self.mistyped("a number"),
+        }
+    }
+
     pub(super) fn integer(&self) -> Option<i32> {
         match self.value {
             Some(&Value::Scalar(Scalar::Number(number), ref text)) if f64::from(number as i32) == number => {
@@ -243,7 +250,7 @@ impl<'a> Field<'a> {
 }
 
 /// Names the choice that `wrong` is probably a slip for, or else all of them.
-pub(super) fn suggest(wrong: &str, choices: &[&str]) -> String {
+pub(crate) fn suggest(wrong: &str, choices: &[&str]) -> String {
     let wrong = clip(wrong).to_lowercase();
     let likeness = |choice: &str| strsim::normalized_damerau_levenshtein(&wrong, &choice.to_lowercase());
     let closest = choices.iter().map(|choice| (likeness(choice), choice)).max_by(|a, b| a.0.total_cmp(&b.0));

@@ -7,6 +7,7 @@ use super::problem::Problem;
 use super::scalar::Scalar;
 use super::yaml::{self, SyntaxError, Value};
 use super::{Policy, Specs, builtin};
+use crate::admission::{Action, RuleSpec};
 
 /// Collects files. An object replaces a built-in or earlier one of the same kind and name.
 #[derive(Debug)]
@@ -71,17 +72,24 @@ impl Loader {
             match &object.spec {
                 Spec::Schema(spec) => _ = specs.schemas.insert(object.name.clone(), spec.clone()),
                 Spec::Level(spec) => _ = specs.levels.insert(object.name.clone(), spec.clone()),
+                Spec::Rule(spec) => _ = specs.rules.insert(object.name.clone(), RuleSpec::clone(spec)),
             }
         }
 
         // A level with errors of its own is not missing.
         let levels: HashSet<_> = specs.levels.keys().chain(&broken_levels).collect();
         for object in objects.iter().filter(|&object| std::ptr::eq(latest[&(object.kind, &object.name)], object)) {
-            if let Spec::Schema(spec) = &object.spec
-                && !levels.contains(&spec.level.name)
-            {
-                let message = format!("there is no priority level {:?}, so this schema is ignored", spec.level.name);
-                warnings.push(|| object.problem(object.level_line, "spec.priorityLevelConfiguration.name", message));
+            let (level, field, kind) = match &object.spec {
+                Spec::Schema(spec) => (&spec.level.name, "spec.priorityLevelConfiguration.name", "schema"),
+                Spec::Rule(spec) => {
+                    let Action::PriorityLevel(level) = &spec.action else { continue };
+                    (level, "spec.action.priorityLevel", "rule")
+                }
+                Spec::Level(_) => continue,
+            };
+            if !levels.contains(level) {
+                let message = format!("there is no priority level {level:?}, so this {kind} is ignored");
+                warnings.push(|| object.problem(object.level_line, field, message));
             }
         }
 

@@ -8,8 +8,10 @@ use super::field::{Field, Scope};
 use super::level::{self, LevelSpec};
 use super::metadata;
 use super::problem::{Problem, Problems, clip};
+use super::request_rule;
 use super::schema::{self, SchemaSpec};
 use super::yaml::{Node, Value};
+use crate::admission::RuleSpec;
 
 const GROUP: &str = "flowcontrol.apiserver.k8s.io/";
 const API_VERSIONS: [&str; 5] = [
@@ -21,6 +23,9 @@ const API_VERSIONS: [&str; 5] = [
 ];
 const SCHEMA: &str = "FlowSchema";
 const LEVEL: &str = "PriorityLevelConfiguration";
+const RULE: &str = "RequestRule";
+const RULE_GROUP: &str = "sluice.dev/";
+const RULE_VERSION: &str = "sluice.dev/v1alpha1";
 
 /// A valid object from the input, converted to v1 and defaulted.
 #[derive(Clone, Debug, Serialize)]
@@ -31,17 +36,18 @@ pub struct Object {
     pub kind: &'static str,
     pub name: String,
     pub spec: Spec,
-    /// Where a FlowSchema names its level.
+    /// Where a FlowSchema or a RequestRule names its level.
     #[serde(skip)]
     pub(super) level_line: usize,
 }
 
 /// Serializes as the server's `spec` does.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Spec {
     Schema(SchemaSpec),
     Level(LevelSpec),
+    Rule(Box<RuleSpec>),
 }
 
 impl Object {
@@ -80,7 +86,8 @@ impl Manifests {
             return;
         }
 
-        let is_ours = api_version.starts_with(GROUP) || [SCHEMA, LEVEL].iter().any(|k| k.eq_ignore_ascii_case(kind));
+        let is_ours = [GROUP, RULE_GROUP].iter().any(|group| api_version.starts_with(group))
+            || [SCHEMA, LEVEL, RULE].iter().any(|k| k.eq_ignore_ascii_case(kind));
         if matches!(node.value, Value::List(_)) {
             root.error("expected a Kubernetes object, with apiVersion and kind; to give several, use `---` or a List");
         } else if kind == "List" || is_ours && kind.ends_with("List") || !is_ours && root.has("items") {
@@ -105,7 +112,7 @@ impl Manifests {
             if kind.is_empty() {
                 root.get("kind").required_text();
             } else {
-                root.warn(format!("skipped: not a {SCHEMA} or a {LEVEL}"));
+                root.warn(format!("skipped: not a {SCHEMA}, a {LEVEL} or a {RULE}"));
             }
         }
     }
@@ -118,22 +125,30 @@ fn text_at<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
 fn decode(root: &Field, file: &str, (api_version, kind): TypeMeta, serial: usize) -> Option<Object> {
     let [version_field, kind_field, metadata, spec, status] =
         root.object(["apiVersion", "kind", "metadata", "spec", "status"]);
-    if version_field.is_present() || !API_VERSIONS.contains(&api_version) {
-        version_field.choice(&API_VERSIONS);
+    let is_rule = kind == RULE || api_version.starts_with(RULE_GROUP) && ![SCHEMA, LEVEL].contains(&kind);
+    let (versions, kinds): (&[&str], &[&str]) =
+        if is_rule { (&[RULE_VERSION], &[RULE]) } else { (&API_VERSIONS, &[SCHEMA, LEVEL]) };
+    if version_field.is_present() || !versions.contains(&api_version) {
+        version_field.choice(versions);
     }
-    if kind_field.is_present() || ![SCHEMA, LEVEL].contains(&kind) {
-        kind_field.choice(&[SCHEMA, LEVEL]);
+    if kind_field.is_present() || !kinds.contains(&kind) {
+        kind_field.choice(kinds);
     }
     let name = metadata::read(&metadata, serial);
     let [conditions] = status.object(["conditions"]);
     conditions.list();
 
-    let level_line = spec.get("priorityLevelConfiguration").get("name").line;
+    let level = if is_rule {
+        spec.get("action").get("priorityLevel")
+    } else {
+        spec.get("priorityLevelConfiguration").get("name")
+    };
     let version = api_version.strip_prefix(GROUP).filter(|_| API_VERSIONS.contains(&api_version)).unwrap_or("v1");
     let (kind, spec) = match kind {
         SCHEMA => (SCHEMA, Spec::Schema(schema::read(&spec, &name))),
         LEVEL => (LEVEL, Spec::Level(level::read(&spec, &name, version, &metadata.get("annotations"))?)),
+        RULE => (RULE, Spec::Rule(Box::new(request_rule::read(&spec)?))),
         _ => return None,
     };
-    Some(Object { file: file.into(), line: root.line, kind, name, spec, level_line })
+    Some(Object { file: file.into(), line: root.line, kind, name, spec, level_line: level.line })
 }

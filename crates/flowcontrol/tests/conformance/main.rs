@@ -4,6 +4,7 @@
 mod bad_input;
 mod formats;
 mod recorded;
+mod request_rules;
 
 use serde_json::Value;
 use sluice_flowcontrol::{Loaded, Loader};

@@ -112,3 +112,23 @@ pub(super) fn flow_schemas(launch: Launch, count: usize) -> Result<Launch> {
     let policy: String = (1..=count).map(schema).chain([level]).map(|object| format!("---\n{object}\n")).collect();
     Ok(launch.policy(&policy)?.args(["--no-default-policy"]))
 }
+
+/// Adds `count` rules that do not match the load, a fifth of them for each way of not matching.
+pub(super) fn request_rules(launch: Launch, count: usize) -> Result<Launch> {
+    let rule = |number: usize| {
+        let name = format!("tenant-{number}");
+        let anything = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": [name]});
+        let matcher = match number % 5 {
+            0 => {
+                json!({"rules": [{"subjects": [{"kind": "Group", "group": {"name": "*"}}], "resourceRules": [anything]}]})
+            }
+            1 => json!({"userAgents": [format!("{name}/*")]}),
+            2 => json!({"sourceCIDRs": [format!("192.0.2.{}/32", number % 256)]}),
+            3 => json!({"condition": format!("request.namespace == '{name}' && request.unbounded")}),
+            _ => json!({"condition": format!("'{name}' in request.groups || request.user.startsWith('{name}')")}),
+        };
+        let spec = json!({"match": matcher, "action": {"deny": {}}});
+        json!({"apiVersion": "sluice.dev/v1alpha1", "kind": "RequestRule", "metadata": {"name": name}, "spec": spec})
+    };
+    launch.policy(&(1..=count).map(|number| format!("---\n{}\n", rule(number))).collect::<String>())
+}

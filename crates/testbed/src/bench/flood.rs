@@ -11,7 +11,7 @@ use super::route::Route;
 use super::stage::Stage;
 use super::{Run, usage};
 use crate::load::{Flood, Meter, Probe, drain};
-use crate::{Client, Endpoint, Request};
+use crate::{Client, Credential, Endpoint, Metrics, Request};
 
 const CONNECTIONS: usize = 4;
 const IDLE_SPELL: Duration = Duration::from_secs(5);
@@ -21,6 +21,7 @@ const SECOND: Duration = Duration::from_secs(1);
 pub(super) struct Shape {
     pub(super) request: fn(&Client, Turn) -> Request,
     pub(super) workers: usize,
+    /// With none, each request brings its own credential.
     pub(super) accounts: usize,
     /// How many bytes of a reply that never ends are read.
     pub(super) hang_up_after: Option<usize>,
@@ -43,7 +44,8 @@ impl Shape {
     }
 
     async fn send(self, stage: &Stage, endpoint: &Endpoint, duration: Duration, meter: &Meter) {
-        let callers: Vec<_> = stage.noisy[..self.accounts].iter().map(|account| endpoint.client(account)).collect();
+        let accounts = if self.accounts == 0 { &[Credential::Anonymous] } else { &stage.noisy[..self.accounts] };
+        let callers: Vec<_> = accounts.iter().map(|account| endpoint.client(account)).collect();
         let attempt = move |client: &Client, worker| {
             drain((self.request)(client, Turn { worker, serial: probes::serial() }), self.hang_up_after)
         };
@@ -66,9 +68,16 @@ pub(super) async fn measure(stage: &Stage, run: Run<'_>, shape: Shape) -> Result
     );
     probed?;
 
+    let mut readings = probes.readings();
+    if shape.accounts == 0 {
+        // By the server's own count: a direct request fails its authentication, and ours ask it for a review.
+        let metrics = Metrics(stage.cluster.admin_client().get("/metrics").send().await?.success()?.text());
+        let checked = metrics.sum("authentication_attempts", &[("result", "error")])
+            + metrics.sum("apiserver_request_total", &[("resource", "tokenreviews")]);
+        readings = readings.with(Metric::Reached, checked / run.duration.as_secs_f64());
+    }
     let tally = meter.lock();
-    Ok(probes
-        .readings()
+    Ok(readings
         .with(Metric::Served, tally.served as f64 / run.duration.as_secs_f64())
         .with(Metric::Refused, tally.refused as f64)
         .with(Metric::Failed, tally.failed as f64)

@@ -155,6 +155,23 @@ pub(super) const ROWS: &[Row] = &[
         ..FLOOD
     },
     Row {
+        name: "bad-tokens",
+        title: "200 workers with ever-new bad tokens, from the neighbour's address",
+        work: Work::Flood(Shape {
+            accounts: 0,
+            seen_idle: true,
+            ..flood_of(|client, turn| {
+                client.get("/api/v1/namespaces").header("authorization", &format!("Bearer bad-{}", turn.serial))
+            })
+        }),
+        figures: &[
+            Figure::must(Reached, Fraction(10)),
+            Figure::must(NeighbourP99, Fraction(2)).goal(Fraction(10)),
+            NO_PROBE_FAILS,
+        ],
+        ..FLOOD
+    },
+    Row {
         name: "selector-lists",
         title: "A flood of label-selector lists that scan the 20 MB and return nothing",
         work: Work::Flood(flood_of(|client, _| list_with(client, "labelSelector=absent%3Dtrue"))),
@@ -228,6 +245,14 @@ pub(super) const ROWS: &[Row] = &[
         work: Work::Cost(Replies { configure: |launch| cost::flow_schemas(launch, 1_000), ..cost::SMALL }),
         versus: Versus::Itself("Sluice, defaults", Work::Cost(cost::SMALL)),
         figures: &[Figure::must(Cpu, AtMost(1.5)).goal(AtMost(1.1))],
+        ..COST
+    },
+    Row {
+        name: "rules",
+        title: "100 RequestRules that do not match",
+        work: Work::Cost(Replies { configure: |launch| cost::request_rules(launch, 100), ..cost::SMALL }),
+        versus: Versus::Itself("Sluice, none", Work::Cost(cost::SMALL)),
+        figures: &[Figure::must(Cpu, AtMost(1.25))],
         ..COST
     },
     Row {

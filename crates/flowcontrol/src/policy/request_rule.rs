@@ -1,0 +1,165 @@
+//! The spec of a RequestRule.
+
+use ipnet::IpNet;
+use wildmatch::WildMatch;
+
+use super::field::{Field, OBJECT_NAME};
+use super::problem::clip;
+use super::rules;
+use crate::admission::{Action, By, Condition, Matcher, Mode, OnError, Place, RuleSpec};
+
+const MAX_MESSAGE_BYTES: usize = 1024;
+const RATES: std::ops::RangeInclusive<f64> = 0.0001..=1_000_000.0;
+const MAX_BURST: i32 = 1_000_000;
+const UNSEEN: &str = "enforcedAt is Webhook, which cannot see it";
+const UNDONE: &str = "enforcedAt is Webhook, which can only deny, warn and rateLimit";
+
+pub(super) fn read(field: &Field) -> Option<RuleSpec> {
+    let [matcher, except, action, mode, on_error, enforced_at, expires_at] =
+        field.object(["match", "except", "action", "mode", "onError", "enforcedAt", "expiresAt"]);
+    let enforced_at = pick(&enforced_at, &[("Gateway", Place::Gateway), ("Webhook", Place::Webhook)]);
+    if !matcher.is_present() {
+        matcher.error("is required; {} matches everyone");
+    }
+    let exception = |field: &Field| {
+        let matcher = read_matcher(field, enforced_at, false);
+        if matcher == Matcher::default() && field.members().iter().all(|(key, _)| *key != "condition") {
+            field.warn("excepts everyone, so the rule never applies");
+        }
+        matcher
+    };
+    Some(RuleSpec {
+        matcher: read_matcher(&matcher, enforced_at, true),
+        except: except.list().iter().map(exception).collect(),
+        mode: pick(&mode, &[("Enforce", Mode::Enforce), ("Report", Mode::Report)]),
+        on_error: pick(&on_error, &[("Skip", OnError::Skip), ("Match", OnError::Match)]),
+        enforced_at,
+        expires_at: expires_at.present().and_then(|at| parse(&at, "a time with a zone, such as 2030-01-01T00:00:00Z")),
+        action: read_action(&action, enforced_at)?,
+    })
+}
+
+/// The first choice is the default.
+fn pick<T: Copy>(field: &Field, choices: &[(&str, T)]) -> T {
+    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+    let chosen = if field.is_present() { field.choice(&names) } else { "" };
+    choices.iter().find(|(name, _)| *name == chosen).unwrap_or(&choices[0]).1
+}
+
+fn parse<T: std::str::FromStr>(field: &Field, expected: &str) -> Option<T> {
+    let text = field.text();
+    text.parse().inspect_err(|_| field.error(format!("{:?} is not {expected}", clip(text)))).ok()
+}
+
+/// An exception may also name what a webhook never sees, so that both places can share one. A match would be in vain.
+fn read_matcher(field: &Field, place: Place, is_match: bool) -> Matcher {
+    let [rules, user_agents, source_cidrs, condition] =
+        field.object(["rules", "userAgents", "sourceCIDRs", "condition"]);
+    let source = condition.text();
+    let compiled = (!source.trim().is_empty()).then(|| Condition::compile(source, place));
+    let cidr = |cidr: &Field| parse::<IpNet>(cidr, "a CIDR, such as 192.0.2.0/24, or 192.0.2.1/32 for one address");
+    let matcher = Matcher {
+        rules: rules::read(&rules),
+        user_agents: user_agents.list().iter().map(|agent| WildMatch::new(agent.text())).collect(),
+        source_cidrs: source_cidrs.list().iter().filter_map(cidr).collect(),
+        condition: compiled.and_then(|compiled| compiled.inspect_err(|why| condition.error(why)).ok()),
+    };
+    if place == Place::Webhook {
+        if !matcher.user_agents.is_empty() {
+            user_agents.forbid(UNSEEN);
+        }
+        if !matcher.source_cidrs.is_empty() {
+            source_cidrs.forbid(UNSEEN);
+        }
+        let writes = |verb: &String| !["get", "list", "watch", "proxy"].contains(&verb.as_str());
+        for (rule, field) in matcher.rules.iter().zip(rules.list()).filter(|_| is_match) {
+            if !rule.non_resource_rules.is_empty() {
+                field.get("nonResourceRules").forbid(UNSEEN);
+            }
+            for (target, field) in rule.resource_rules.iter().zip(field.get("resourceRules").list()) {
+                if !target.verbs.iter().all(writes) {
+                    field.get("verbs").error("names a read, and a webhook sees only writes");
+                }
+            }
+        }
+    }
+    matcher
+}
+
+fn read_action(field: &Field, place: Place) -> Option<Action> {
+    const ACTIONS: [&str; 5] = ["deny", "maxOpen", "rateLimit", "priorityLevel", "warn"];
+    let [deny, max_open, rate_limit, level, warn] = field.object(ACTIONS);
+    let given: Vec<&str> = ACTIONS.into_iter().filter(|action| field.has(action)).collect();
+    if place == Place::Webhook {
+        max_open.forbid(UNDONE);
+        level.forbid(UNDONE);
+    }
+    match given[..] {
+        ["deny"] => {
+            let [text, close_streams] = deny.object(["message", "closeStreams"]);
+            if place == Place::Webhook && close_streams.boolean() {
+                close_streams.forbid(UNSEEN);
+            }
+            Some(Action::Deny { message: message(&text), close_streams: close_streams.boolean() })
+        }
+        ["maxOpen"] => {
+            let [limit, by] = max_open.object(["limit", "by"]);
+            let limit = limit.require("the action is maxOpen").bounded(1, i32::MAX);
+            Some(Action::MaxOpen { by: read_by(&by, place), limit: limit?.unsigned_abs() })
+        }
+        ["rateLimit"] => {
+            let [rate, burst, by] = rate_limit.object(["perSecond", "burst", "by"]);
+            let (rate, burst, by) =
+                (rate.require("the action is rateLimit"), burst.bounded(1, MAX_BURST), read_by(&by, place));
+            let per_second = rate.number()?;
+            if !RATES.contains(&per_second) {
+                rate.error(format!(
+                    "must be from {} to {}; to let nothing through, use deny",
+                    RATES.start(),
+                    RATES.end()
+                ));
+            }
+            Some(Action::RateLimit { per_second, burst: burst.map_or(per_second.ceil() as u32, i32::unsigned_abs), by })
+        }
+        ["priorityLevel"] => {
+            let name = level.formatted(OBJECT_NAME);
+            if name == "exempt" {
+                level.error("a rule may not make requests exempt");
+            }
+            Some(Action::PriorityLevel(name.into()))
+        }
+        ["warn"] => {
+            warn.required_text();
+            Some(Action::Warn(message(&warn)))
+        }
+        _ => {
+            let found = if given.is_empty() { "none".into() } else { given.join(" and ") };
+            field.error(format!("needs exactly one of {}, and has {found}", ACTIONS.join(", ")));
+            None
+        }
+    }
+}
+
+fn read_by(field: &Field, place: Place) -> By {
+    let choices = [
+        ("User", By::User),
+        ("CallerNamespace", By::CallerNamespace),
+        ("Namespace", By::Namespace),
+        ("SourceIP", By::SourceIp),
+        ("All", By::All),
+    ];
+    let by = pick(field, &choices);
+    if (by, place) == (By::SourceIp, Place::Webhook) {
+        field.error(format!("may not be SourceIP when {UNSEEN}"));
+    }
+    by
+}
+
+/// On one line, since it may travel in a header.
+fn message(field: &Field) -> String {
+    let text = field.text().split_whitespace().collect::<Vec<_>>().join(" ");
+    if text.len() > MAX_MESSAGE_BYTES || text.contains(char::is_control) {
+        field.error(format!("may have {MAX_MESSAGE_BYTES} bytes, and no control characters"));
+    }
+    text
+}
