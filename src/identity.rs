@@ -90,20 +90,19 @@ impl Identity {
     pub(crate) async fn identify(&self, presented: &Presented, headers: &HeaderMap) -> Result<Caller, Refusal> {
         let mut caller = self.authenticate(presented, headers).await?;
         let Some(wanted) = impersonation::requested(headers)? else { return Ok(caller) };
-        let allowed = if let Proof::Certificate(names, Credential::Own) = &mut caller.proof {
+        let verified = if let Proof::Certificate(names, Credential::Own) = &mut caller.proof {
             // Impersonation does not nest. The server will see only our credential, so the decision is ours alone.
             Box::pin(self.impersonations.authorize(&caller.real, &wanted)).await?;
             let mut recorded = wanted.clone();
             recorded.extra.insert(REAL_USER.to_owned(), vec![caller.real.name.clone()]);
             *names = Arc::new(IMPERSONATE.encode(&recorded)?);
-            Some(true)
-        } else if matches!(caller.proof, Proof::Nothing) {
-            None
+            true
         } else {
-            Box::pin(self.impersonations.is_allowed(&caller.real, &wanted)).await
+            !matches!(caller.proof, Proof::Nothing)
+                && Box::pin(self.impersonations.is_allowed(&caller.real, &wanted)).await
         };
         let user = Arc::new(User::impersonated(wanted.name, wanted.groups));
-        caller.impersonated = Some(Impersonated { user, verified: allowed == Some(true) });
+        caller.impersonated = Some(Impersonated { user, verified });
         Ok(caller)
     }
 

@@ -57,17 +57,17 @@ impl Impersonations {
         }
     }
 
-    /// For classifying only, since the server decides. `None` if we could not find out in time.
-    pub(super) async fn is_allowed(&self, real: &User, wanted: &User) -> Option<bool> {
+    /// For classifying only, since the server decides. When in doubt, no.
+    pub(super) async fn is_allowed(&self, real: &User, wanted: &User) -> bool {
         let all_parts = async {
             for spec in reviews(real, wanted) {
-                if !self.part_is_allowed(real, spec).await? {
-                    return Some(false);
+                if self.part_is_allowed(real, spec).await != Some(true) {
+                    return false;
                 }
             }
-            Some(true)
+            true
         };
-        timeout(PATIENCE, all_parts).await.ok()?
+        timeout(PATIENCE, all_parts).await.unwrap_or(false)
     }
 
     async fn part_is_allowed(&self, real: &User, spec: SubjectAccessReviewSpec) -> Option<bool> {

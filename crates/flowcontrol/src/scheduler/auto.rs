@@ -8,7 +8,7 @@
 //! *dip* lowers it until nothing waits in the server, because baselines can only be measured then.
 
 use super::baseline::{Baselines, Keys};
-use super::cost::{Ending, Shape};
+use super::cost::{Ending, NARROW_SEATS, Shape};
 use super::round::{Reading, Round, Sample};
 
 /// With no more than these other seats in use, a reply's time counts towards its baseline.
@@ -218,9 +218,9 @@ impl Auto {
         if leapt {
             self.leap_pause = LEAP_PAUSE[0];
         }
-        // Narrow requests that are far within their time double the total by themselves. One more wide request is
-        // always a leap, since only a leap is watched and can be called off.
-        let wide = round.widest > 2.0;
+        // Narrow requests that are far within their time double the total by themselves. A second or third wide request
+        // is always a leap, since only a leap is watched and can be called off.
+        let wide = round.widest > f64::from(NARROW_SEATS);
         let stuck = load / lateness - load < round.widest;
         let worth_it = if wide { stuck || lateness < 0.9 } else { (0.5..0.9).contains(&lateness) };
         if waited && worth_it && now >= self.next_leap && round.judged_share() > 0.5 {

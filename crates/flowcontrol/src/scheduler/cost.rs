@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::RequestInfo;
 
 pub(super) const MAX_SEATS: u32 = 32;
-const NARROW_SEATS: u32 = 2;
+pub(super) const NARROW_SEATS: u32 = 2;
 /// The server's own measure for lists.
 const BYTES_PER_SEAT: f64 = 100_000.0;
 /// Where bytes do not show the work, this much server time counts as a seat.

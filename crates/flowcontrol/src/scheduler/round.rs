@@ -1,5 +1,7 @@
 //! The evidence on which the total is next changed: what finished since it last was.
 
+use super::cost::NARROW_SEATS;
+
 /// A reply is on time within `GAIN × baseline + SLACK` seconds.
 const GAIN: f64 = 1.25;
 const SLACK: f64 = 0.02;
@@ -77,7 +79,8 @@ impl Round {
                 self.allowed += sample.seats * allowed;
                 self.baseline += sample.seats * baseline;
                 // A narrow request that takes long is waiting for something, and a dip need not wait with it.
-                self.baseline_by_work += work * if sample.seats > 2.0 { baseline } else { baseline.min(0.1) };
+                self.baseline_by_work +=
+                    work * if sample.seats > f64::from(NARROW_SEATS) { baseline } else { baseline.min(0.1) };
             }
             Reading::Unknown => self.unknown_work += work,
             Reading::Cut => {}
