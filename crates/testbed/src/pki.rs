@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
@@ -36,24 +36,40 @@ impl Certificate {
     }
 }
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+}
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
         let mut params = params(name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        let key = KeyPair::generate()?;
+        Ok(Self { pem: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
+    }
+
+    /// An authority that something else made.
+    pub fn load(certificate: Certificate) -> Result<Self> {
+        let issuer = Issuer::from_ca_cert_pem(&certificate.pem, KeyPair::from_pem(&certificate.key_pem)?)?;
+        Ok(Self { issuer, pem: certificate.pem })
     }
 
     pub fn pem(&self) -> String {
-        self.0.pem()
+        self.pem.clone()
     }
 
     /// A serving certificate for `localhost` and 127.0.0.1.
     pub fn serving(&self) -> Result<Certificate> {
+        self.serving_also_as(&[])
+    }
+
+    /// The same, with more names.
+    pub fn serving_also_as(&self, names: &[&str]) -> Result<Certificate> {
+        let names: Vec<_> = ["localhost", "127.0.0.1"].iter().chain(names).map(|&name| name.to_owned()).collect();
         let mut params = params("localhost");
-        params.subject_alt_names = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?.subject_alt_names;
+        params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
@@ -75,7 +91,7 @@ impl Authority {
     fn sign(&self, mut params: CertificateParams, usage: ExtendedKeyUsagePurpose) -> Result<Certificate> {
         params.extended_key_usages = vec![usage];
         let key = KeyPair::generate()?;
-        Ok(Certificate { pem: params.signed_by(&key, &self.0)?.pem(), key_pem: key.serialize_pem() })
+        Ok(Certificate { pem: params.signed_by(&key, &self.issuer)?.pem(), key_pem: key.serialize_pem() })
     }
 }
 
