@@ -1,4 +1,4 @@
-//! Finds etcd, kube-apiserver and kubectl, and installs them if need be.
+//! Finds etcd, Kubernetes' programs, Helm and Prometheus, and installs them if need be.
 
 use std::env;
 use std::fs::{self, File};
@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";
+const HELM_VERSION: &str = "4.2.0";
+const PROMETHEUS_VERSION: &str = "2.34.0";
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
 /// Where the real programs are.
@@ -24,15 +26,38 @@ impl Tools {
     ///
     /// The three are taken together, so a lone kubectl of some other version on `PATH` is passed over.
     pub fn find() -> Result<Self> {
-        let assets = env::var_os("KUBEBUILDER_ASSETS").filter(|value| !value.is_empty()).map(PathBuf::from);
-        let folders: Vec<_> = assets.into_iter().chain(search_path()).collect();
-        Self::within(&folders).map_or_else(Self::cached, Ok).with_context(|| {
+        Self::within(&user_folders()).map_or_else(Self::cached, Ok).with_context(|| {
             format!(
                 "the testbed needs etcd, kube-apiserver and kubectl: put them on PATH or in the folder that \
                  KUBEBUILDER_ASSETS names, or let micromamba, mamba or conda install {} from conda-forge",
-                packages().join(" ")
+                kubernetes_packages().join(" ")
             )
         })
+    }
+
+    /// The one beside kube-apiserver, or else the pinned one. Only tests need it, so [`Self::find`] does not.
+    pub fn kube_controller_manager() -> Result<PathBuf> {
+        Self::component("kube-controller-manager")
+    }
+
+    /// Found as [`Self::kube_controller_manager`] is.
+    pub fn kube_scheduler() -> Result<PathBuf> {
+        Self::component("kube-scheduler")
+    }
+
+    /// Always the pinned version, because the rendered manifests are compared with its output.
+    pub fn helm() -> Result<PathBuf> {
+        pinned(&format!("helm-{HELM_VERSION}"), &[format!("kubernetes-helm={HELM_VERSION}")], "helm")
+    }
+
+    /// Always the pinned version.
+    pub fn prometheus() -> Result<PathBuf> {
+        pinned_prometheus("prometheus")
+    }
+
+    /// The one that comes with [`Self::prometheus`].
+    pub fn promtool() -> Result<PathBuf> {
+        pinned_prometheus("promtool")
     }
 
     fn within(folders: &[PathBuf]) -> Option<Self> {
@@ -44,24 +69,47 @@ impl Tools {
     }
 
     fn cached() -> Result<Self> {
-        let cache = cache_folder()?;
-        fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-        // Other checkouts and other threads may be installing too. The lock goes with the file.
-        let lock = File::create(cache.join("lock"))?;
-        lock.lock()?;
+        Ok(Self {
+            etcd: pinned_kubernetes("etcd")?,
+            kube_apiserver: pinned_kubernetes("kube-apiserver")?,
+            kubectl: pinned_kubernetes("kubectl")?,
+        })
+    }
 
-        let prefix = cache.join(format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"));
-        let complete = prefix.join(".complete");
-        let installed = || Self::within(&[prefix.join("bin")]);
-        if !complete.exists() || installed().is_none() {
-            install(&prefix)?;
-            File::create(&complete)?;
-        }
-        installed().with_context(|| format!("a program is missing from {}", prefix.display()))
+    fn component(name: &str) -> Result<PathBuf> {
+        let sibling = Self::find()?.kube_apiserver.with_file_name(name);
+        if sibling.is_file() { Ok(sibling) } else { pinned_kubernetes(name) }
     }
 }
 
-fn install(prefix: &Path) -> Result<()> {
+fn pinned_kubernetes(program: &str) -> Result<PathBuf> {
+    pinned(&format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"), &kubernetes_packages(), program)
+}
+
+fn pinned_prometheus(program: &str) -> Result<PathBuf> {
+    pinned(&format!("prometheus-{PROMETHEUS_VERSION}"), &[format!("prometheus={PROMETHEUS_VERSION}")], program)
+}
+
+/// Finds `program` in the cache's `folder`, after installing `packages` there if need be.
+fn pinned(folder: &str, packages: &[String], program: &str) -> Result<PathBuf> {
+    let cache = cache_folder()?;
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    // Other checkouts and other threads may be installing too. The lock goes with the file.
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock()?;
+
+    let prefix = cache.join(folder);
+    let complete = prefix.join(".complete");
+    let installed = || locate(&[prefix.join("bin")], program);
+    if !complete.exists() || installed().is_none() {
+        install(&prefix, packages)
+            .with_context(|| format!("cannot install {} from conda-forge", packages.join(" ")))?;
+        File::create(&complete)?;
+    }
+    installed().with_context(|| format!("{program} is missing from {}", prefix.display()))
+}
+
+fn install(prefix: &Path, packages: &[String]) -> Result<()> {
     let folders = search_path();
     let Some(installer) = INSTALLERS.iter().find_map(|name| locate(&folders, name)) else {
         bail!("none of {} is on PATH", INSTALLERS.join(", "));
@@ -70,11 +118,11 @@ fn install(prefix: &Path) -> Result<()> {
         // Left by an installation that was interrupted.
         fs::remove_dir_all(prefix)?;
     }
-    eprintln!("Installing {} in {}", packages().join(" "), prefix.display());
+    eprintln!("Installing {} in {}", packages.join(" "), prefix.display());
     let output = Command::new(&installer)
         .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(prefix)
-        .args(packages())
+        .args(packages)
         .stdin(Stdio::null())
         .output()
         .with_context(|| format!("cannot run {}", installer.display()))?;
@@ -82,7 +130,7 @@ fn install(prefix: &Path) -> Result<()> {
     Ok(())
 }
 
-fn packages() -> [String; 3] {
+fn kubernetes_packages() -> [String; 3] {
     [
         format!("kubernetes-server={KUBERNETES_VERSION}"),
         format!("kubernetes-client={KUBERNETES_VERSION}"),
@@ -97,6 +145,11 @@ pub(crate) fn cache_folder() -> Result<PathBuf> {
         .or_else(|| env::home_dir().map(|home| home.join(".cache")))
         .context("neither XDG_CACHE_HOME nor HOME is set")?;
     Ok(base.join("sluice-testbed"))
+}
+
+fn user_folders() -> Vec<PathBuf> {
+    let assets = env::var_os("KUBEBUILDER_ASSETS").filter(|value| !value.is_empty()).map(PathBuf::from);
+    assets.into_iter().chain(search_path()).collect()
 }
 
 pub(crate) fn search_path() -> Vec<PathBuf> {
