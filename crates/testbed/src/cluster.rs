@@ -4,6 +4,7 @@
 
 mod access;
 mod apiserver;
+mod kubeadm;
 mod setup;
 
 use anyhow::{Context, Result};
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 
 pub use self::access::Grant;
 pub use self::apiserver::ApiServer;
+pub use self::kubeadm::Kubeadm;
 use self::setup::Setup;
 use crate::client::Client;
 use crate::endpoint::{Credential, Endpoint, Port};

@@ -61,7 +61,7 @@ impl Setup {
 }
 
 /// Other users of this machine can reach the port, so tokens come from the system's generator.
-pub(super) fn random_token() -> Result<String> {
+fn random_token() -> Result<String> {
     let mut bytes = [0; 16];
     let generator = rustls::crypto::aws_lc_rs::default_provider().secure_random;
     generator.fill(&mut bytes).ok().context("no random numbers")?;
