@@ -1,16 +1,23 @@
-//! Issues development certificates into a folder.
+//! Issues certificates into a folder, from development authorities or from a cluster's own.
+
+mod signer;
 
 use std::fs;
 use std::io::Write as _;
+use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
 use time::{Duration, OffsetDateTime};
+use x509_parser::extensions::GeneralName;
+use x509_parser::pem::Pem;
+
+use self::signer::Signer;
 
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
 const LEAF_LIFE: Duration = Duration::days(365);
@@ -22,22 +29,23 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    fn named(dir: &Path, name: &str) -> Self {
+    pub(crate) fn named(dir: &Path, name: &str) -> Self {
         Self { cert: dir.join(format!("{name}.crt")), key: dir.join(format!("{name}.key")) }
     }
 
-    fn write(&self, cert: &rcgen::Certificate, key: &KeyPair) -> anyhow::Result<()> {
+    fn write(&self, chain: &str, key: &KeyPair) -> anyhow::Result<()> {
         replace(&self.key, &key.serialize_pem(), 0o600)?;
-        replace(&self.cert, &cert.pem(), 0o644)
+        replace(&self.cert, chain, 0o644)
     }
 }
 
 pub(crate) struct Authority {
-    issuer: Issuer<'static, KeyPair>,
+    signer: Signer,
+    /// Where the certificates that it issues go.
     dir: PathBuf,
     pub(crate) files: Files,
     /// Gateways that start together and share the folder must not each make an authority.
-    _lock: fs::File,
+    _lock: Option<fs::File>,
 }
 
 impl Authority {
@@ -52,13 +60,14 @@ impl Authority {
             params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             params.key_usages.push(KeyUsagePurpose::KeyCertSign);
             let key = KeyPair::generate()?;
-            files.write(&params.self_signed(&key)?, &key)?;
+            files.write(&params.self_signed(&key)?.pem(), &key)?;
         }
-        let read = |path: &Path| fs::read_to_string(path).with_context(|| path.display().to_string());
-        let key = KeyPair::from_pem(&read(&files.key)?).with_context(|| files.key.display().to_string())?;
-        let issuer =
-            Issuer::from_ca_cert_pem(&read(&files.cert)?, key).with_context(|| files.cert.display().to_string())?;
-        Ok(Self { issuer, dir: dir.to_owned(), files, _lock: lock })
+        Ok(Self { signer: Signer::read(&files)?, dir: dir.to_owned(), files, _lock: Some(lock) })
+    }
+
+    /// Somebody else's authority, whose files are only read. It issues into `dir`.
+    pub(crate) fn borrow(files: Files, dir: &Path) -> anyhow::Result<Self> {
+        Ok(Self { signer: Signer::read(&files)?, dir: dir.to_owned(), files, _lock: None })
     }
 
     /// A serving certificate for `hosts` and for loopback.
@@ -69,8 +78,8 @@ impl Authority {
         self.issue("serving", params("sluice", names, LEAF_LIFE)?, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
-    pub(crate) fn issue_client(&self, name: &str) -> anyhow::Result<Files> {
-        self.issue(name, params(name, Vec::new(), LEAF_LIFE)?, ExtendedKeyUsagePurpose::ClientAuth)
+    pub(crate) fn issue_client(&self, file_name: &str, common_name: &str) -> anyhow::Result<Files> {
+        self.issue(file_name, params(common_name, Vec::new(), LEAF_LIFE)?, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
     fn issue(
@@ -82,10 +91,38 @@ impl Authority {
         params.extended_key_usages.push(usage);
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
+        let chain = self.signer.sign(params, &key).with_context(|| self.files.cert.display().to_string())?;
+        fs::create_dir_all(&self.dir)?;
         let files = Files::named(&self.dir, name);
-        files.write(&params.signed_by(&key, &self.issuer)?, &key)?;
+        files.write(&chain, &key)?;
         Ok(files)
     }
+}
+
+/// The host names and addresses for which the first certificate in a file is valid.
+pub(crate) fn names_in(path: &Path) -> anyhow::Result<Vec<String>> {
+    let blocks = read_certificates(path)?;
+    let certificate = blocks[0].parse_x509()?;
+    let name = |name: &GeneralName<'_>| match *name {
+        GeneralName::DNSName(name) => Some(name.to_owned()),
+        GeneralName::IPAddress(bytes) => {
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            Some(v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?.to_string())
+        }
+        _ => None,
+    };
+    let extension = certificate.subject_alternative_name()?;
+    let names: Vec<_> = extension.iter().flat_map(|names| &names.value.general_names).filter_map(name).collect();
+    ensure!(!names.is_empty(), "names no host or address; give the API server's serving certificate");
+    Ok(names)
+}
+
+/// At least one.
+fn read_certificates(path: &Path) -> anyhow::Result<Vec<Pem>> {
+    let mut blocks = Pem::iter_from_buffer(&fs::read(path)?).collect::<Result<Vec<_>, _>>()?;
+    blocks.retain(|block| block.label == "CERTIFICATE");
+    ensure!(!blocks.is_empty(), "holds no PEM certificate");
+    Ok(blocks)
 }
 
 fn params(common_name: &str, hosts: Vec<String>, life: Duration) -> anyhow::Result<CertificateParams> {

@@ -1,11 +1,18 @@
 //! `sluice certs`
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
+use clap::builder::NonEmptyStringValueParser;
 
-use crate::pki::Authority;
+use crate::pki::{self, Authority, Files};
+
+const CA: &str = "ca";
+const FRONT_PROXY_CA: &str = "front-proxy-ca";
+const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
+/// Tells a cluster's PKI folder from one of ours.
+const KUBEADM_SERVING: &str = "apiserver.crt";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,20 +22,39 @@ pub(crate) struct Args {
     /// A name or address that clients use for the gateway, besides loopback
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
+    /// Also serve every name and address of this certificate, such as the API server's
+    #[arg(long, value_name = "CERT_FILE")]
+    names_from: Vec<PathBuf>,
+    /// Sign with the cluster's authorities in this folder, such as /etc/kubernetes/pki. It is only read
+    #[arg(long, value_name = "DIR")]
+    ca_dir: Option<PathBuf>,
+    /// NAME.crt and NAME.key in --ca-dir sign the serving certificate. For k3s: server-ca
+    #[arg(long, default_value = CA, value_name = "NAME", requires = "ca_dir")]
+    ca_name: String,
+    /// NAME.crt and NAME.key in --ca-dir sign the proxy certificate. For k3s: request-header-ca
+    #[arg(long, default_value = FRONT_PROXY_CA, value_name = "NAME", requires = "ca_dir")]
+    front_proxy_ca_name: String,
+    /// The proxy certificate's name, one of the server's --requestheader-allowed-names. For k3s: system:auth-proxy
+    #[arg(long, default_value = FRONT_PROXY_CLIENT, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    proxy_client_name: String,
+}
+
+struct Issued {
+    ca: Files,
+    serving: Files,
+    front_proxy_ca: Files,
+    client: Files,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    write(&args).with_context(|| format!("--dir {}", args.dir.display()))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn write(args: &Args) -> anyhow::Result<()> {
-    let (serving, ca) = {
-        let authority = Authority::open(&args.dir, "ca")?;
-        (authority.issue_serving(&args.host)?, authority.files)
+    let mut hosts = args.host.clone();
+    for file in &args.names_from {
+        hosts.extend(pki::names_in(file).with_context(|| format!("--names-from {}", file.display()))?);
+    }
+    let Issued { ca, serving, front_proxy_ca, client } = match &args.ca_dir {
+        Some(ca_dir) => from_cluster(&args, ca_dir, &hosts)?,
+        None => from_own(&args, &hosts).with_context(|| format!("--dir {}", args.dir.display()))?,
     };
-    let front_proxy = Authority::open(&args.dir, "front-proxy-ca")?;
-    let client = front_proxy.issue_client("front-proxy-client")?;
     println!(
         "sluice serve    --tls-cert-file {} --tls-private-key-file {}",
         serving.cert.display(),
@@ -40,7 +66,61 @@ fn write(args: &Args) -> anyhow::Result<()> {
         client.key.display()
     );
     println!("kubectl         --certificate-authority {}", ca.cert.display());
-    println!("kube-apiserver  --requestheader-client-ca-file {}", front_proxy.files.cert.display());
-    println!("                --requestheader-allowed-names front-proxy-client");
+    println!("kube-apiserver  --requestheader-client-ca-file {}", front_proxy_ca.cert.display());
+    println!("                --requestheader-allowed-names {}", args.proxy_client_name);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn from_own(args: &Args, hosts: &[String]) -> anyhow::Result<Issued> {
+    let (serving, ca) = {
+        let authority = Authority::open(&args.dir, CA)?;
+        (authority.issue_serving(hosts)?, authority.files)
+    };
+    let front_proxy = Authority::open(&args.dir, FRONT_PROXY_CA)?;
+    let mut client = Files::named(&args.dir, FRONT_PROXY_CLIENT);
+    if args.dir.join(KUBEADM_SERVING).exists() && client.cert.exists() {
+        eprintln!("warning: {} is the API server's own, and is kept; see --ca-dir", client.cert.display());
+    } else {
+        client = front_proxy.issue_client(FRONT_PROXY_CLIENT, &args.proxy_client_name)?;
+    }
+    Ok(Issued { ca, serving, front_proxy_ca: front_proxy.files, client })
+}
+
+fn from_cluster(args: &Args, ca_dir: &Path, hosts: &[String]) -> anyhow::Result<Issued> {
+    let borrow = |name| {
+        Authority::borrow(Files::named(ca_dir, name), &args.dir)
+            .with_context(|| format!("--ca-dir {}", ca_dir.display()))
+    };
+    // Both are read first, so that a fault in either leaves nothing half renewed.
+    let (ca, front_proxy) = (borrow(&args.ca_name)?, borrow(&args.front_proxy_ca_name)?);
+    let write = || {
+        ensure_apart(args, ca_dir)?;
+        anyhow::Ok((ca.issue_serving(hosts)?, front_proxy.issue_client(FRONT_PROXY_CLIENT, &args.proxy_client_name)?))
+    };
+    let (serving, client) = write().with_context(|| format!("--dir {}", args.dir.display()))?;
+    Ok(Issued { ca: ca.files, serving, front_proxy_ca: front_proxy.files, client })
+}
+
+/// kubeadm calls the API server's proxy certificate as we call ours. `--ca-dir` may be a copy of the folder in use.
+fn ensure_apart(args: &Args, ca_dir: &Path) -> anyhow::Result<()> {
+    let dir = resolve(&args.dir)?;
+    ensure!(!dir.starts_with(ca_dir.canonicalize()?), "is inside --ca-dir, which is never written to");
+    let keys = [CA, FRONT_PROXY_CA, &args.ca_name, &args.front_proxy_ca_name].map(|name| Files::named(&dir, name).key);
+    for file in keys.into_iter().chain([dir.join(KUBEADM_SERVING)]) {
+        ensure!(!file.exists(), "holds {}, so its certificates are another's; choose a new folder", file.display());
+    }
     Ok(())
+}
+
+/// Where a path leads, even if its end does not exist yet.
+fn resolve(path: &Path) -> std::io::Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        match part {
+            Component::ParentDir => _ = resolved.pop(),
+            part => resolved.push(part),
+        }
+        resolved = resolved.canonicalize().unwrap_or(resolved);
+    }
+    Ok(resolved)
 }

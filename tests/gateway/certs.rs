@@ -1,5 +1,7 @@
 //! The certificates that `sluice certs` writes, and those that `serve` makes for itself.
 
+mod of_cluster;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
