@@ -4,6 +4,7 @@
 
 mod chart;
 mod cost;
+mod failover;
 mod flood;
 mod haproxy;
 mod informers;
@@ -138,6 +139,11 @@ impl Bench {
             Work::Watches(count) => memory::real_watches(Stage::fresh(stage).await?, run, count).await?,
             Work::StandInWatches(count) => memory::stand_in_watches(run, count).await?,
             Work::Users(count) => memory::users(run, count).await?,
+            Work::Failover => {
+                // It brings a cluster of its own.
+                *stage = None;
+                failover::measure(run).await?
+            }
             Work::Cost(shape) => {
                 // Even an idle control plane would share the cores.
                 *stage = None;

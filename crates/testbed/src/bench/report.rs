@@ -15,6 +15,8 @@ pub(super) enum Metric {
     OwnRenewalP99,
     ManagerRenewalP99,
     Synced,
+    TakenOut,
+    SlowestRead,
     Cpu,
     Served,
     Refused,
@@ -36,6 +38,8 @@ impl Metric {
             Self::OwnRenewalP99 => "The flooder's renewal p99, ms",
             Self::ManagerRenewalP99 => "The manager's renewal p99, ms",
             Self::Synced => "Until the last watch began, ms",
+            Self::TakenOut => "Until the server was out, worst, ms",
+            Self::SlowestRead => "Slowest read, ms",
             Self::Cpu => "CPU per request, µs",
             Self::Served => "Served per second",
             Self::Refused => "Refused with 429",
@@ -90,6 +94,8 @@ pub(super) enum Bound {
     Fraction(u32),
     /// The reading itself is zero.
     Zero,
+    /// The reading itself is at most this many milliseconds.
+    Within(f64),
 }
 
 impl fmt::Display for Bound {
@@ -99,6 +105,7 @@ impl fmt::Display for Bound {
             Self::AtLeast(ratio) => write!(f, "≥ {ratio}"),
             Self::Fraction(parts) => write!(f, "≤ 1/{parts}"),
             Self::Zero => write!(f, "0"),
+            Self::Within(millis) => write!(f, "≤ {millis} ms"),
         }
     }
 }
@@ -162,6 +169,7 @@ impl Pair {
             Bound::AtLeast(ratio) => sluice >= self.baseline? * ratio,
             Bound::Fraction(parts) => sluice * f64::from(parts) <= self.baseline?,
             Bound::Zero => sluice == 0.0,
+            Bound::Within(millis) => sluice <= millis,
         })
     }
 

@@ -3,7 +3,7 @@
 use super::cost::{self, Replies};
 use super::flood::{Shape, Turn};
 use super::probes::{LEASE, MANAGER_RENEWAL, NEIGHBOUR, OWN_RENEWAL};
-use super::report::Bound::{AtLeast, AtMost, Fraction, Zero};
+use super::report::Bound::{AtLeast, AtMost, Fraction, Within, Zero};
 use super::report::Figure;
 use super::report::Metric::*;
 use super::route::Path;
@@ -27,6 +27,7 @@ pub(super) enum Work {
     Bypass(Shape),
     Stalls,
     Informers,
+    Failover,
     Cost(Replies),
     Watches(usize),
     StandInWatches(usize),
@@ -217,6 +218,14 @@ pub(super) const ROWS: &[Row] = &[
             Figure::must(FailedProbes, AtMost(1.0)),
         ],
         ..SCENARIO
+    },
+    Row {
+        name: "failover",
+        title: "One of two API servers freezes, under steady reads",
+        work: Work::Failover,
+        versus: Versus::Nothing,
+        seconds: 30,
+        figures: &[Figure::must(TakenOut, Within(5000.0)), NO_PROBE_FAILS],
     },
     Row {
         name: "watches",
