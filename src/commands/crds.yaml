@@ -10,7 +10,9 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      subresources: {status: {}}
       additionalPrinterColumns:
+        - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status'}
         - {name: Mode, type: string, jsonPath: .spec.mode}
         - {name: Enforced-At, type: string, jsonPath: .spec.enforcedAt}
         - {name: Action, type: string, jsonPath: .spec.action}
@@ -131,3 +133,21 @@ spec:
                   default: Gateway
                   enum: [Gateway, Webhook]
                 expiresAt: {type: string, format: date-time}
+            status:
+              type: object
+              properties:
+                conditions:
+                  description: Accepted says whether the spec is valid. Gateways with --policy-from-cluster write it.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string, maxLength: 32768}
+                      observedGeneration: {type: integer, format: int64}
+                      lastTransitionTime: {type: string, format: date-time}

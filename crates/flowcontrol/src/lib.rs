@@ -14,6 +14,8 @@ mod user;
 
 pub use classify::Mismatch;
 pub use flow::{deal, flow_hash};
-pub use policy::{LevelConfig, LimitResponse, Loaded, Loader, Object, Policy, Problem, Queuing, Schema, Spec};
+pub use policy::{
+    Kind, LevelConfig, LimitResponse, Loaded, Loader, Object, Policy, Problem, Queuing, Schema, Spec, Stored,
+};
 pub use request::{RequestError, RequestInfo};
 pub use user::{User, service_account};

@@ -2,6 +2,7 @@
 //!
 //! `yaml` builds a tree that remembers lines, and `field` walks it and collects faults. `metadata`, `schema`, `rules`
 //! and `level` decode, default and validate in one pass, and `loader` puts files and built-in objects together.
+//! `stored` reads the objects that an API server holds.
 
 mod builtin;
 mod field;
@@ -14,6 +15,7 @@ mod request_rule;
 pub(crate) mod rules;
 mod scalar;
 mod schema;
+mod stored;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -30,6 +32,7 @@ pub use level::{LevelConfig, LimitResponse, Queuing};
 pub use loader::{Loaded, Loader};
 pub use manifest::{Object, Spec};
 pub use problem::Problem;
+pub use stored::{Kind, Stored};
 
 /// Valid objects by name. The mandatory ones are always among them.
 #[derive(Clone, Debug, Default)]

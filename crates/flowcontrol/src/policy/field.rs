@@ -18,6 +18,7 @@ pub(super) struct Scope<'a> {
     pub(super) name: String,
     pub(super) errors: &'a RefCell<Problems>,
     pub(super) warnings: &'a RefCell<Problems>,
+    pub(super) skips_unknown_fields: bool,
 }
 
 /// A rule for text, and how to say it.
@@ -146,7 +147,11 @@ impl<'a> Field<'a> {
     /// Checks that this is a mapping with no keys but `keys`, and gives the field for each of them.
     pub(super) fn object<const N: usize>(&self, keys: [&str; N]) -> [Self; N] {
         for (key, member) in self.members().into_iter().filter(|(key, _)| !keys.contains(key)) {
-            member.error(format!("unknown field; {}", suggest(key, &keys)));
+            if self.scope.skips_unknown_fields {
+                member.warn("is unknown to this version of Sluice, and ignored");
+            } else {
+                member.error(format!("unknown field; {}", suggest(key, &keys)));
+            }
         }
         keys.map(|key| self.get(key))
     }

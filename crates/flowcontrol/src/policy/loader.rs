@@ -3,11 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::manifest::{Manifests, Object, Spec};
-use super::problem::Problem;
+use super::problem::{Problem, Problems};
 use super::scalar::Scalar;
 use super::yaml::{self, SyntaxError, Value};
 use super::{Policy, Specs, builtin};
 use crate::admission::{Action, RuleSpec};
+
+const SCHEMA_LEVEL: &str = "spec.priorityLevelConfiguration.name";
+const RULE_LEVEL: &str = "spec.action.priorityLevel";
 
 /// Collects files. An object replaces a built-in or earlier one of the same kind and name.
 #[derive(Debug)]
@@ -62,28 +65,61 @@ impl Loader {
     pub fn finish(self) -> Loaded {
         let Self { mut specs, manifests: Manifests { objects, broken_levels, errors, warnings } } = self;
         let mut warnings = warnings.into_inner();
+        let replaces = |earlier: &Object| Some(format!("replaces the one at {}:{}", earlier.file, earlier.line));
+        specs.overlay(objects.iter(), &broken_levels, replaces, &mut warnings);
+        let errors = errors.into_inner().into_vec();
+        let policy = errors.is_empty().then(|| Policy::compile(specs));
+        Loaded { policy, objects, errors, warnings: warnings.into_vec() }
+    }
+}
 
+impl Policy {
+    /// The built-in objects, then a cluster's, then those of files. The warnings are of missing levels, and of the
+    /// cluster's objects that a file hides.
+    pub fn compose(with_defaults: bool, stored: &[Object], files: &[Object]) -> (Self, Vec<Problem>) {
+        let (mut specs, mut warnings) = (Loader::new(with_defaults).specs, Problems::default());
+        let replaces = |earlier: &Object| earlier.file.is_empty().then(|| "replaces the cluster's".into());
+        specs.overlay(stored.iter().chain(files), &[], replaces, &mut warnings);
+        (Self::compile(specs), warnings.into_vec())
+    }
+}
+
+impl Problem {
+    /// Whether this warning says that a level does not exist.
+    pub fn is_of_missing_level(&self) -> bool {
+        [SCHEMA_LEVEL, RULE_LEVEL].contains(&self.field.as_str())
+    }
+}
+
+impl Specs {
+    /// `replaces` words the warning, if any, about an object that a later one hides.
+    fn overlay<'a>(
+        &mut self,
+        objects: impl Iterator<Item = &'a Object> + Clone,
+        broken_levels: &[String],
+        replaces: impl Fn(&Object) -> Option<String>,
+        warnings: &mut Problems,
+    ) {
         let mut latest = HashMap::new();
-        for object in &objects {
-            if let Some(earlier) = latest.insert((object.kind, &object.name), object) {
-                let message = format!("replaces the one at {}:{}", earlier.file, earlier.line);
+        for object in objects.clone() {
+            if let Some(message) = latest.insert((object.kind, &object.name), object).and_then(&replaces) {
                 warnings.push(|| object.problem(object.line, "metadata.name", message));
             }
             match &object.spec {
-                Spec::Schema(spec) => _ = specs.schemas.insert(object.name.clone(), spec.clone()),
-                Spec::Level(spec) => _ = specs.levels.insert(object.name.clone(), spec.clone()),
-                Spec::Rule(spec) => _ = specs.rules.insert(object.name.clone(), RuleSpec::clone(spec)),
+                Spec::Schema(spec) => _ = self.schemas.insert(object.name.clone(), spec.clone()),
+                Spec::Level(spec) => _ = self.levels.insert(object.name.clone(), spec.clone()),
+                Spec::Rule(spec) => _ = self.rules.insert(object.name.clone(), RuleSpec::clone(spec)),
             }
         }
 
         // A level with errors of its own is not missing.
-        let levels: HashSet<_> = specs.levels.keys().chain(&broken_levels).collect();
-        for object in objects.iter().filter(|&object| std::ptr::eq(latest[&(object.kind, &object.name)], object)) {
+        let levels: HashSet<_> = self.levels.keys().chain(broken_levels).collect();
+        for object in objects.filter(|&object| std::ptr::eq(latest[&(object.kind, &object.name)], object)) {
             let (level, field, kind) = match &object.spec {
-                Spec::Schema(spec) => (&spec.level.name, "spec.priorityLevelConfiguration.name", "schema"),
+                Spec::Schema(spec) => (&spec.level.name, SCHEMA_LEVEL, "schema"),
                 Spec::Rule(spec) => {
                     let Action::PriorityLevel(level) = &spec.action else { continue };
-                    (level, "spec.action.priorityLevel", "rule")
+                    (level, RULE_LEVEL, "rule")
                 }
                 Spec::Level(_) => continue,
             };
@@ -92,9 +128,5 @@ impl Loader {
                 warnings.push(|| object.problem(object.level_line, field, message));
             }
         }
-
-        let errors = errors.into_inner().into_vec();
-        let policy = errors.is_empty().then(|| Policy::compile(specs));
-        Loaded { policy, objects, errors, warnings: warnings.into_vec() }
     }
 }

@@ -21,14 +21,14 @@ const API_VERSIONS: [&str; 5] = [
     "flowcontrol.apiserver.k8s.io/v1beta1",
     "flowcontrol.apiserver.k8s.io/v1alpha1",
 ];
-const SCHEMA: &str = "FlowSchema";
-const LEVEL: &str = "PriorityLevelConfiguration";
-const RULE: &str = "RequestRule";
+pub(super) const SCHEMA: &str = "FlowSchema";
+pub(super) const LEVEL: &str = "PriorityLevelConfiguration";
+pub(super) const RULE: &str = "RequestRule";
 const RULE_GROUP: &str = "sluice.dev/";
 const RULE_VERSION: &str = "sluice.dev/v1alpha1";
 
 /// A valid object from the input, converted to v1 and defaulted.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Object {
     pub file: String,
     #[serde(skip)]
@@ -80,7 +80,14 @@ impl Manifests {
         let api_version = text_at(node, "apiVersion").unwrap_or(implied.0);
         let kind = text_at(node, "kind").unwrap_or(implied.1);
         let name = node.value.get("metadata").and_then(|metadata| text_at(metadata, "name")).unwrap_or("");
-        let scope = Scope { file, kind: clip(kind), name: clip(name), errors: &self.errors, warnings: &self.warnings };
+        let scope = Scope {
+            file,
+            kind: clip(kind),
+            name: clip(name),
+            errors: &self.errors,
+            warnings: &self.warnings,
+            skips_unknown_fields: false,
+        };
         let root = Field::root(&scope, node);
         if !root.is_present() {
             return;
