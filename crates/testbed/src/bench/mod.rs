@@ -11,6 +11,7 @@ mod informers;
 mod memory;
 mod nginx;
 mod peers;
+mod policy;
 mod probes;
 mod report;
 mod route;
@@ -138,6 +139,7 @@ impl Bench {
             Work::Informers => informers::measure(Stage::fresh(stage).await?, run).await?,
             Work::Watches(count) => memory::real_watches(Stage::fresh(stage).await?, run, count).await?,
             Work::StandInWatches(count) => memory::stand_in_watches(run, count).await?,
+            Work::Policy => policy::measure(run).await?,
             Work::Users(count) => memory::users(run, count).await?,
             Work::Failover => {
                 // It brings a cluster of its own.

@@ -26,6 +26,10 @@ pub(super) enum Metric {
     MemoryEach,
     Growth,
     Resident,
+    Changes,
+    SlowestSchema,
+    SlowestRule,
+    LateChanges,
     FailedProbes,
 }
 
@@ -49,6 +53,10 @@ impl Metric {
             Self::MemoryEach => "Memory for each, KiB",
             Self::Growth => "Memory added, MiB",
             Self::Resident => "Memory in all, MiB",
+            Self::Changes => "Changes applied",
+            Self::SlowestSchema => "Slowest FlowSchema, ms",
+            Self::SlowestRule => "Slowest RequestRule, ms",
+            Self::LateChanges => "Changes that took over 2 s",
             Self::FailedProbes => "Failed probes",
         }
     }

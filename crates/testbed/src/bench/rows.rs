@@ -27,6 +27,7 @@ pub(super) enum Work {
     Bypass(Shape),
     Stalls,
     Informers,
+    Policy,
     Failover,
     Cost(Replies),
     Watches(usize),
@@ -263,6 +264,14 @@ pub(super) const ROWS: &[Row] = &[
         versus: Versus::Itself("Sluice, none", Work::Cost(cost::SMALL)),
         figures: &[Figure::must(Cpu, AtMost(1.25))],
         ..COST
+    },
+    Row {
+        name: "policy",
+        title: "From the start of kubectl apply until a FlowSchema or a RequestRule is in force",
+        work: Work::Policy,
+        versus: Versus::Nothing,
+        figures: &[Figure::must(LateChanges, Zero)],
+        ..SCENARIO
     },
     Row {
         name: "tenfold-watches",
