@@ -105,13 +105,7 @@ impl Launch {
             entries(&process, "listening").pop().map(Ok).with_context(|| process.stderr_tail())
         })
         .await??;
-        let port = |field: &str| -> Result<u16> {
-            Ok(listening[field]
-                .as_str()
-                .with_context(|| format!("no {field} in {listening}"))?
-                .parse::<SocketAddr>()?
-                .port())
-        };
+        let port = |field| port_in(&listening, field);
         let ca_pem = fs::read_to_string(&self.ca_file).with_context(|| self.ca_file.display().to_string())?;
         let endpoint = Endpoint { port: port("listen")?, ca_pem };
         Ok(Gateway { endpoint, admin_port: port("admin")?, process, home: self.home, shows_log: self.shows_log })
@@ -139,6 +133,17 @@ impl Gateway {
 
     pub fn client(&self, credential: &Credential) -> Client {
         self.endpoint.client(credential)
+    }
+
+    /// Replaces a file in the home folder in one step, so that the gateway cannot catch it half written.
+    pub fn replace(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+        Ok(fs::rename(self.home.write("draft", contents)?, self.home().join(name))?)
+    }
+
+    /// Another TLS port, by its field in the `listening` log entry.
+    pub fn listener(&self, field: &str) -> Result<Endpoint> {
+        let listening = self.logs("listening").pop().context("it never listened")?;
+        Ok(Endpoint { port: port_in(&listening, field)?, ..self.endpoint.clone() })
     }
 
     /// A GET on the admin port.
@@ -178,6 +183,11 @@ impl Drop for Gateway {
             eprintln!("The gateway's log ended with:\n{}", self.process.stderr_tail());
         }
     }
+}
+
+fn port_in(listening: &Value, field: &str) -> Result<u16> {
+    let address = listening[field].as_str().with_context(|| format!("no {field} in {listening}"))?;
+    Ok(address.parse::<SocketAddr>()?.port())
 }
 
 fn entries(process: &Process, message: &str) -> Vec<Value> {

@@ -75,7 +75,13 @@ impl Authority {
 
     /// A client certificate with the user's name, UID and at most two groups.
     pub fn client(&self, user: &User) -> Result<Certificate> {
+        self.client_until(user, params("").not_after.into())
+    }
+
+    /// The same, with an expiry of its own.
+    pub fn client_until(&self, user: &User, expiry: std::time::SystemTime) -> Result<Certificate> {
         let mut params = params(&user.name);
+        params.not_after = expiry.into();
         // rcgen keeps one value for each attribute type, and has two ways to spell this one.
         let spellings = [DnType::OrganizationName, DnType::CustomDnType(ORGANIZATION_OID.to_vec())];
         ensure!(user.groups.len() <= spellings.len(), "a test certificate holds at most two groups");

@@ -1,8 +1,9 @@
 //! Waiting for conditions, in place of sleeping.
 
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// How long any one wait may take. It only turns a hang into a failure, so it is far above what a busy machine needs.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -19,6 +20,20 @@ pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<
         // Backing off keeps long waits from taking the CPU that they are waiting for.
         tokio::time::sleep((start.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(200))).await;
     }
+}
+
+/// Waits until `look` gives `expected`.
+pub async fn becomes<T: PartialEq + Debug>(
+    what: &str,
+    expected: T,
+    mut look: impl AsyncFnMut() -> Result<T>,
+) -> Result<()> {
+    eventually(&format!("{what} to be {expected:?}"), async || {
+        let found = look().await?;
+        ensure!(found == expected, "it is {found:?}");
+        Ok(())
+    })
+    .await
 }
 
 /// Awaits `future`, and fails with `what` after [`DEADLINE`].

@@ -9,7 +9,8 @@ pub const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
 pub const SUBJECT_ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 const SELF_SUBJECT_REVIEWS: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const SELF_SUBJECT_ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-const AUTHENTICATION_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+pub const READYZ: &str = "/readyz";
+pub const AUTHENTICATION_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
 pub(super) fn answer(state: &State, seen: &Seen, body: &[u8]) -> (u16, Value) {
     let Some(user) = seen.user() else {

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-pub use self::api::{SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS};
+pub use self::api::{AUTHENTICATION_CONFIG, READYZ, SUBJECT_ACCESS_REVIEWS, TOKEN_REVIEWS};
 pub use self::call::{Call, Seen};
 use crate::client::Protocol;
 use crate::endpoint::{Credential, Endpoint, loopback};
@@ -46,12 +46,13 @@ impl Default for Options {
 }
 
 type Handler = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+type Tokens = Arc<Mutex<HashMap<String, User>>>;
 type Authorizer = Box<dyn Fn(&Value) -> bool + Send>;
 
 struct State {
     options: Options,
-    pki: Pki,
-    tokens: Mutex<HashMap<String, User>>,
+    pki: Arc<Pki>,
+    tokens: Tokens,
     authorizer: Mutex<Authorizer>,
     routes: Mutex<Vec<(String, Handler)>>,
     history: Mutex<VecDeque<Seen>>,
@@ -72,11 +73,20 @@ impl Upstream {
     }
 
     pub async fn start_with(options: Options) -> Result<Self> {
+        Self::start_in(options, Arc::new(Pki::new()?), Tokens::default()).await
+    }
+
+    /// Another server of the same cluster: it shares the authorities and the tokens, and nothing else.
+    pub async fn sibling(&self) -> Result<Self> {
+        Self::start_in(self.state.options, self.state.pki.clone(), self.state.tokens.clone()).await
+    }
+
+    async fn start_in(options: Options, pki: Arc<Pki>, tokens: Tokens) -> Result<Self> {
         let listener = TcpListener::bind(loopback(0)).await?;
         let state = Arc::new(State {
             options,
-            pki: Pki::new()?,
-            tokens: Mutex::default(),
+            pki,
+            tokens,
             authorizer: Mutex::new(Box::new(|_| false)),
             routes: Mutex::default(),
             history: Mutex::default(),
@@ -113,6 +123,11 @@ impl Upstream {
     /// Decides SubjectAccessReviews by their `spec`. Until this is called all are denied.
     pub fn authorize(&self, allows: impl Fn(&Value) -> bool + Send + 'static) {
         *self.state.authorizer.lock() = Box::new(allows);
+    }
+
+    /// Has `/readyz` pass or fail, as it does when etcd stalls. Other requests are served either way.
+    pub fn set_ready(&self, ready: bool) {
+        self.route(READYZ, move |call| async move { call.respond(if ready { 200 } else { 500 }, "") });
     }
 
     /// Has `handler` answer the requests whose target starts with `prefix`. The latest route that matches wins.

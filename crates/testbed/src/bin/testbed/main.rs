@@ -1,4 +1,4 @@
-//! Runs Sluice in front of a real kube-apiserver, for `make demo`, `make up` and `make bench`.
+//! Runs Sluice in front of a real kube-apiserver, for `make demo`, `make up`, `make bench` and `make soak`.
 
 mod demo;
 mod stage;
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use sluice_testbed::bench;
+use sluice_testbed::{bench, soak};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::stage::Stage;
@@ -33,6 +33,8 @@ enum Command {
     Up,
     /// Measures Sluice against a direct connection and against HAProxy, and prints Markdown tables
     Bench(bench::Options),
+    /// Runs mixed load, reloads and server restarts, and fails on a panic, a leak or a gauge that stays up
+    Soak(soak::Options),
 }
 
 #[tokio::main]
@@ -58,5 +60,6 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Demo => demo::run(&stage().await?).await,
         Command::Up => stage().await?.stay_up().await,
         Command::Bench(options) => bench::run(options, &sluice, &cli.serve_flags).await,
+        Command::Soak(options) => soak::run(options, &sluice, &cli.serve_flags).await,
     }
 }

@@ -1,0 +1,191 @@
+//! Prints a soak's figures, and judges them.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+
+use super::work::Load;
+use crate::{Gateway, Metrics, eventually};
+
+/// How far the last quarter's median may lie above the second quarter's, as a share of that. The first is warm-up.
+const GROWTH: f64 = 0.1;
+/// A server that is killed takes some requests with it. More than this share means that the load did not happen.
+const FAILURES: f64 = 0.1;
+
+const GAUGES: [&str; 6] = [
+    "sluice_flowcontrol_current_inqueue_requests",
+    "sluice_flowcontrol_current_inqueue_seats",
+    "sluice_flowcontrol_current_executing_requests",
+    "sluice_flowcontrol_current_executing_seats",
+    "sluice_open_streams",
+    "sluice_client_connections",
+];
+
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    mib: f64,
+    descriptors: f64,
+    upstream_connections: f64,
+    series: f64,
+}
+
+impl Sample {
+    pub(super) async fn take(gateway: &Gateway) -> Result<Self> {
+        let metrics = gateway.metrics().await?;
+        Ok(Self {
+            mib: gauge(&metrics, "process_resident_memory_bytes")? / f64::from(1 << 20),
+            descriptors: gauge(&metrics, "process_open_fds")?,
+            upstream_connections: gauge(&metrics, "sluice_upstream_connections")?,
+            series: metrics.series() as f64,
+        })
+    }
+
+    /// Idle connections stay in the pool by design.
+    fn descriptors_outside_the_pool(self) -> f64 {
+        self.descriptors - self.upstream_connections
+    }
+}
+
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { mib, descriptors, upstream_connections, series } = self;
+        write!(f, "{mib:.1} MiB, {descriptors} descriptors of which {upstream_connections} upstream, {series} series")
+    }
+}
+
+/// A gauge that is missing is not at zero.
+fn gauge(metrics: &Metrics, name: &str) -> Result<f64> {
+    metrics.values(name, &[]).map(f64::abs).reduce(|sum, value| sum + value).with_context(|| format!("no {name}"))
+}
+
+#[derive(Default)]
+pub(super) struct Verdict {
+    failed: Vec<String>,
+}
+
+impl Verdict {
+    fn row(&mut self, name: &str, passed: bool, figures: impl fmt::Display) {
+        println!("  {:<7}{name:<48}{figures}", if passed { "ok" } else { "FAILED" });
+        self.failed.extend((!passed).then(|| name.to_owned()));
+    }
+
+    pub(super) fn of_loads(&mut self, loads: &[Load]) {
+        println!("\nWhat the callers did");
+        for Load { name, done, failed, last_failure } in loads {
+            let failures = if *failed > 0 { format!(", and {failed} failed: {last_failure:.120}") } else { "".into() };
+            let passed = *done > 0 && *failed as f64 <= FAILURES * *done as f64;
+            self.row(name, passed, format!("{done}{}", failures.replace('\n', " ")));
+        }
+    }
+
+    pub(super) fn of_events(&mut self, metrics: &Metrics, restarts: usize) {
+        println!("\nWhat the gateway went through");
+        let successes = |name| metrics.sum(name, &[("result", "success")]);
+        let gave_up = [("priority_level", "cramped"), ("reason", "time-out")];
+        let events = [
+            ("server restarts", restarts as f64),
+            ("ejections", metrics.sum("sluice_upstream_ejections_total", &[])),
+            ("policy reloads", successes("sluice_policy_reloads_total")),
+            ("configuration reloads", successes("sluice_config_reloads_total")),
+            ("credential reloads", successes("sluice_credentials_reloads_total")),
+            ("hang-ups in the queue", metrics.sum("sluice_flowcontrol_rejected_requests_total", &gave_up)),
+            ("stalled readers cut off", metrics.sum("sluice_stalled_clients_total", &[])),
+            ("bad tokens reviewed", metrics.sum("sluice_token_reviews_total", &[("result", "invalid")])),
+        ];
+        for (name, count) in events {
+            self.row(name, count > 0.0, count);
+        }
+    }
+
+    pub(super) fn of_growth(&mut self, samples: &[Sample]) {
+        println!("\nMedians of the second quarter and of the last");
+        let mut judge = |name, figure: fn(&Sample) -> f64| {
+            let [early, late] = quarters(samples.iter().map(figure).collect());
+            let limit = early * (1.0 + GROWTH);
+            self.row(name, late <= limit, format!("{early:.1}, then {late:.1}; at most {limit:.1}"));
+        };
+        judge("resident MiB", |sample| sample.mib);
+        judge("descriptors", |sample| sample.descriptors);
+        judge("metric series", |sample| sample.series);
+    }
+
+    pub(super) async fn of_rest(&mut self, gateway: &Gateway, before: Sample) {
+        println!("\nAt rest");
+        let look = async || {
+            let (metrics, servers) = (gateway.metrics().await?, gateway.admin("/debug/upstreams").await?.json()?);
+            let mut rows = Vec::new();
+            for name in GAUGES {
+                rows.push((name, gauge(&metrics, name)?));
+            }
+            for (name, field) in [("requests upstream", "requests"), ("streams upstream", "streams")] {
+                let counts = servers.as_array().into_iter().flatten().map(|server| server[field].as_f64());
+                rows.push((name, counts.sum::<Option<f64>>().with_context(|| format!("no {field} in {servers}"))?));
+            }
+            let now = Sample::take(gateway).await?;
+            let gained = now.descriptors_outside_the_pool() - before.descriptors_outside_the_pool();
+            rows.push(("descriptors gained, apart from the pool", gained.max(0.0)));
+            anyhow::Ok((rows, now))
+        };
+        let settled = eventually("the gateway to come to rest", async || {
+            let (rows, now) = look().await?;
+            ensure!(rows.iter().all(|(_, value)| *value == 0.0), "it has not");
+            Ok((rows, now))
+        });
+        let last = match settled.await {
+            Ok(settled) => Ok(settled),
+            Err(_) => look().await,
+        };
+        match last {
+            Ok((rows, now)) => {
+                rows.into_iter().for_each(|(name, value)| self.row(name, value == 0.0, value));
+                println!("  Before the load: {before}\n  After it: {now}");
+            }
+            Err(error) => self.row("the gauges can be read", false, format!("{error:#}")),
+        }
+    }
+
+    pub(super) async fn of_exit(&mut self, gateway: &mut Gateway) -> Result<()> {
+        println!("\nAfter SIGTERM");
+        gateway.process.signal("TERM")?;
+        let exit = gateway.process.exit().await?;
+        self.row("exit", exit.status.success(), exit.status);
+        let panics: Vec<_> = exit.stderr.lines().filter(|line| line.contains("panicked")).collect();
+        self.row("panics", panics.is_empty(), format!("{} {}", panics.len(), panics.first().unwrap_or(&"")));
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        ensure!(self.failed.is_empty(), "the soak failed on: {}", self.failed.join(", "));
+        println!("\nThe soak passed.");
+        Ok(())
+    }
+}
+
+/// The medians of the second quarter and of the last.
+fn quarters(mut values: Vec<f64>) -> [f64; 2] {
+    let count = values.len();
+    [count / 4..count / 2, count * 3 / 4..count].map(|quarter| {
+        let quarter = &mut values[quarter];
+        quarter.sort_by(f64::total_cmp);
+        quarter.get(quarter.len() / 2).copied().unwrap_or(f64::NAN)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failures(mib: impl Fn(f64) -> f64) -> Vec<String> {
+        let sample = |second| Sample { mib: mib(second), descriptors: 90.0, upstream_connections: 9.0, series: 900.0 };
+        let mut verdict = Verdict::default();
+        verdict.of_growth(&(0..600).map(f64::from).map(sample).collect::<Vec<_>>());
+        verdict.failed
+    }
+
+    #[test]
+    fn steady_growth_fails_but_warming_up_and_spikes_do_not() {
+        assert_eq!(failures(|second| 100.0 + second / 20.0), ["resident MiB"]);
+        assert!(failures(|second| second.min(100.0)).is_empty());
+        assert!(failures(|second| if second > 570.0 { 300.0 } else { 100.0 }).is_empty());
+    }
+}
