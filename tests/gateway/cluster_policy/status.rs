@@ -1,0 +1,92 @@
+//! Objects that the server takes and the gateway cannot, and what is written on them.
+
+use anyhow::Result;
+use serde_json::json;
+use sluice_testbed::{Gateway, Metrics, becomes};
+
+use super::{INVALID, Stage, barrier, barrier_comes_to_say, barrier_says};
+use crate::rules::rule;
+
+const REJECTED: &str = "cluster policy object rejected";
+
+fn misspelt(name: &str) -> String {
+    rule(name, "request.usr == 'bob'", "deny: {}", &[])
+}
+
+#[tokio::test]
+async fn a_bad_rule_is_told_why_blocks_no_other_and_keeps_its_last_good_version() -> Result<()> {
+    let stage = Stage::start().await?;
+    stage.apply(&(misspelt("bad") + &barrier("good", "one"))).await?;
+    let gateway = stage.launch()?.start().await?;
+    barrier_comes_to_say(&gateway, "good", Some("one")).await?;
+    let (status, cause) = stage.accepted("bad").await?;
+    assert_eq!(status, "False");
+    assert!(cause.starts_with("spec.match.condition: ") && cause.contains("usr"), "{cause}");
+    assert!(!cause.contains("last good"), "{cause}");
+    assert_eq!(stage.accepted("good").await?.0, "True");
+    gateway.metric_reaches(INVALID, &[], 1).await?;
+    let table = stage.kubectl.run("get requestrule bad").await?;
+    assert!(table.contains("ACCEPTED") && table.contains("False"), "{table}");
+
+    stage.apply(&misspelt("good")).await?;
+    let (status, cause) = stage.accepted("good").await?;
+    assert!(status == "False" && cause.contains("last good version stays in force"), "{status}: {cause}");
+    assert_eq!(barrier_says(&gateway, "good").await?.as_deref(), Some("one"));
+    gateway.metric_reaches(INVALID, &[], 2).await?;
+
+    stage.apply(&barrier("bad", "mended")).await?;
+    assert_eq!(stage.accepted("bad").await?, ("True".into(), String::new()));
+    assert_eq!(barrier_says(&gateway, "bad").await?.as_deref(), Some("mended"));
+    stage.kubectl.run("delete requestrule good").await?;
+    barrier_comes_to_say(&gateway, "good", None).await?;
+    gateway.metric_reaches(INVALID, &[], 0).await?;
+    let rejected: Vec<_> = gateway.logs(REJECTED).iter().map(|entry| entry["name"].clone()).collect();
+    assert_eq!(rejected, ["bad", "good"]);
+    Ok(())
+}
+
+/// Returns once each replica has seen all that went before.
+async fn catch_up(stage: &Stage, replicas: &[&Gateway], marker: &str) -> Result<()> {
+    stage.apply(&barrier("marker", marker)).await?;
+    for replica in replicas {
+        barrier_comes_to_say(replica, "marker", Some(marker)).await?;
+    }
+    stage.accepted("marker").await.map(drop)
+}
+
+#[tokio::test]
+async fn replicas_write_a_status_once_and_do_not_fight_over_it() -> Result<()> {
+    let stage = Stage::start().await?;
+    let first = stage.launch()?.start().await?;
+    // Only this one has the level that a rule names, and only this one hides another rule.
+    let second = stage.launch()?.policy(&(super::level("filed") + &barrier("hidden", "file")))?.start().await?;
+    let writes = async || {
+        let metrics = Metrics(stage.cluster.admin_client().get("/metrics").send().await?.success()?.text());
+        let labels = [("verb", "PATCH"), ("resource", "requestrules"), ("subresource", "status"), ("code", "200")];
+        Ok(metrics.sum("apiserver_request_total", &labels))
+    };
+
+    let detour = rule("detour", "request.user == 'bob'", "priorityLevel: filed", &[]);
+    stage.apply(&(detour + &barrier("hidden", "cluster") + &misspelt("bad"))).await?;
+    for (name, status) in [("detour", "True"), ("hidden", "True"), ("bad", "False")] {
+        assert_eq!(stage.accepted(name).await?.0, status);
+    }
+    catch_up(&stage, &[&first, &second], "one").await?;
+    becomes("one write for each rule", 4.0, writes).await?;
+
+    // As a replica of another version might. That is no new policy, and nobody who has had a say objects.
+    let loaded = first.logs("policy loaded").len();
+    let refusal = json!({"status": {"conditions": [
+        {"type": "Accepted", "status": "False", "message": "older", "observedGeneration": 1},
+    ]}});
+    stage.kubectl.run(&format!("patch requestrule detour --subresource status --type merge -p {refusal}")).await?;
+    catch_up(&stage, &[&first, &second], "two").await?;
+    becomes("the writes", 6.0, writes).await?;
+    assert_eq!(stage.accepted("detour").await?.1, "older");
+    becomes("the policies loaded", loaded + 1, async || Ok(first.logs("policy loaded").len())).await?;
+
+    let third = stage.launch()?.start().await?;
+    becomes("the newcomer's verdict", "True".to_owned(), async || Ok(stage.accepted("detour").await?.0)).await?;
+    catch_up(&stage, &[&first, &second, &third], "three").await?;
+    becomes("the writes", 8.0, writes).await
+}
