@@ -4,11 +4,13 @@ SERVE ?=
 # Rows and options for `testbed bench`, as in: make bench ROWS='lists gets' BENCH='--seconds 20 --paths sluice -v'
 ROWS ?=
 BENCH ?=
+# Options for `testbed soak`, as in: make soak SOAK='--seconds 120'
+SOAK ?=
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 TESTBED = $(TARGET)/debug/testbed
 
-.PHONY: test demo up bench build
+.PHONY: test demo up bench soak manifests build
 
 # Formatting, lints and every test.
 test:
@@ -28,6 +30,15 @@ up: build
 bench:
 	$(CARGO) build --locked --workspace --release
 	@$(TARGET)/release/testbed bench $(ROWS) $(BENCH) -- $(SERVE)
+
+# Ten minutes of mixed load, hang-ups, reloads and server restarts. It fails on a panic or a leak.
+soak:
+	$(CARGO) build --locked --workspace --release
+	@$(TARGET)/release/testbed soak $(SOAK) -- $(SERVE)
+
+# Copies the CRD into the chart, and renders deploy/manifests from deploy/helm/examples.
+manifests:
+	REWRITE_MANIFESTS=1 $(CARGO) test --locked --workspace --test deploy generated_files_are_current
 
 build:
 	$(CARGO) build --locked --workspace

@@ -5,6 +5,7 @@
 //! - [`Gateway`] is a running `sluice serve`.
 //! - [`Client`] sends exactly what it is told to, and [`load`] sends a lot of it.
 //! - [`bench`](mod@bench) measures the gateway against a direct connection and against HAProxy.
+//! - [`soak`] runs it for long enough to show a leak.
 //!
 //! Everything listens on and dials 127.0.0.1, every wait ends by [`DEADLINE`], and no child outlives this process.
 
@@ -15,6 +16,7 @@ mod cluster;
 mod component;
 mod endpoint;
 mod gateway;
+mod helm;
 mod kubectl;
 mod kubelet;
 mod link;
@@ -23,7 +25,9 @@ mod metrics;
 mod oidc;
 mod pki;
 mod process;
+mod prometheus;
 mod reply;
+pub mod soak;
 mod tools;
 pub mod upstream;
 mod user;
@@ -35,12 +39,14 @@ pub use cluster::{ApiServer, Cluster, Grant, Kubeadm};
 pub use component::Component;
 pub use endpoint::{Credential, Endpoint, Port};
 pub use gateway::{Gateway, Launch};
+pub use helm::Helm;
 pub use kubectl::Kubectl;
 pub use link::Link;
 pub use metrics::Metrics;
 pub use oidc::OidcIssuer;
 pub use pki::{Authority, Certificate, Pki};
 pub use process::{Exit, Process};
+pub use prometheus::{Prometheus, promtool};
 pub use reply::{Head, Reply, Streaming, header_lines};
 pub use tools::Tools;
 pub use upstream::Upstream;

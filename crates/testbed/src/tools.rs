@@ -52,12 +52,14 @@ impl Tools {
 
     /// Always the pinned version.
     pub fn prometheus() -> Result<PathBuf> {
-        pinned_prometheus("prometheus")
+        pinned(&format!("prometheus-{PROMETHEUS_VERSION}"), &[format!("prometheus={PROMETHEUS_VERSION}")], "prometheus")
     }
 
-    /// The one that comes with [`Self::prometheus`].
+    /// From `PATH`, or else from the system's apt sources, since conda-forge's Prometheus comes without it.
     pub fn promtool() -> Result<PathBuf> {
-        pinned_prometheus("promtool")
+        locate(&user_folders(), "promtool")
+            .map_or_else(unpacked_promtool, Ok)
+            .context("the tests need promtool: put it on PATH, or run them on Debian or Ubuntu")
     }
 
     fn within(folders: &[PathBuf]) -> Option<Self> {
@@ -86,19 +88,10 @@ fn pinned_kubernetes(program: &str) -> Result<PathBuf> {
     pinned(&format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"), &kubernetes_packages(), program)
 }
 
-fn pinned_prometheus(program: &str) -> Result<PathBuf> {
-    pinned(&format!("prometheus-{PROMETHEUS_VERSION}"), &[format!("prometheus={PROMETHEUS_VERSION}")], program)
-}
-
 /// Finds `program` in the cache's `folder`, after installing `packages` there if need be.
 fn pinned(folder: &str, packages: &[String], program: &str) -> Result<PathBuf> {
-    let cache = cache_folder()?;
-    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
-    // Other checkouts and other threads may be installing too. The lock goes with the file.
-    let lock = File::create(cache.join("lock"))?;
-    lock.lock()?;
-
-    let prefix = cache.join(folder);
+    let _lock = lock_cache()?;
+    let prefix = cache_folder()?.join(folder);
     let complete = prefix.join(".complete");
     let installed = || locate(&[prefix.join("bin")], program);
     if !complete.exists() || installed().is_none() {
@@ -107,6 +100,43 @@ fn pinned(folder: &str, packages: &[String], program: &str) -> Result<PathBuf> {
         File::create(&complete)?;
     }
     installed().with_context(|| format!("{program} is missing from {}", prefix.display()))
+}
+
+/// Other checkouts and other threads may be installing too. The lock goes with the file.
+fn lock_cache() -> Result<File> {
+    let cache = cache_folder()?;
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
+/// Only unpacks the package, from lists of our own, which takes no root and starts no service.
+fn unpacked_promtool() -> Result<PathBuf> {
+    let _lock = lock_cache()?;
+    let promtool = cache_folder()?.join("promtool");
+    if promtool.is_file() {
+        return Ok(promtool);
+    }
+    eprintln!("Installing {}", promtool.display());
+    let work = tempfile::tempdir_in(cache_folder()?)?;
+    let (lists, archives) = (work.path().join("lists"), work.path().join("archives"));
+    fs::create_dir_all(lists.join("partial"))?;
+    fs::create_dir(&archives)?;
+    let apt = |arguments: &[&str]| {
+        let own = [format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display())];
+        run(Command::new("apt-get").args(own).args(arguments).current_dir(&archives))
+    };
+    // A source that we do not need may be failing, and the download shows whether ours is.
+    let updated = apt(&["update"]);
+    // It has had a package of its own since Debian 13.
+    let downloaded = apt(&["download", "promtool"]).or_else(|_| apt(&["download", "prometheus"]));
+    downloaded.or_else(|error| updated.and(Err(error)))?;
+    for archive in fs::read_dir(&archives)? {
+        run(Command::new("dpkg-deb").arg("--extract").arg(archive?.path()).arg(work.path()))?;
+    }
+    fs::rename(work.path().join("usr/bin/promtool"), &promtool)?;
+    Ok(promtool)
 }
 
 fn install(prefix: &Path, packages: &[String]) -> Result<()> {
@@ -119,14 +149,16 @@ fn install(prefix: &Path, packages: &[String]) -> Result<()> {
         fs::remove_dir_all(prefix)?;
     }
     eprintln!("Installing {} in {}", packages.join(" "), prefix.display());
-    let output = Command::new(&installer)
+    run(Command::new(&installer)
         .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(prefix)
-        .args(packages)
-        .stdin(Stdio::null())
-        .output()
-        .with_context(|| format!("cannot run {}", installer.display()))?;
-    ensure!(output.status.success(), "{} failed: {}", installer.display(), String::from_utf8_lossy(&output.stderr));
+        .args(packages))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let name = command.get_program().display().to_string();
+    let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(())
 }
 

@@ -1,0 +1,17 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t registry.example/sluice:0.1.0 .
+# No test builds this image.
+
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY crates crates
+COPY src src
+RUN cargo build --locked --release --package kube-sluice
+
+# The same Debian as above, for its C library.
+FROM debian:bookworm-slim
+COPY --from=build /src/target/release/sluice /usr/local/bin/sluice
+USER 65532:65532
+EXPOSE 8443 9464
+ENTRYPOINT ["sluice"]
+CMD ["serve"]

@@ -1,0 +1,153 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: requestrules.sluice.dev
+spec:
+  group: sluice.dev
+  scope: Cluster
+  names: {kind: RequestRule, listKind: RequestRuleList, plural: requestrules, singular: requestrule}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status'}
+        - {name: Mode, type: string, jsonPath: .spec.mode}
+        - {name: Enforced-At, type: string, jsonPath: .spec.enforcedAt}
+        - {name: Action, type: string, jsonPath: .spec.action}
+        - {name: Expires, type: string, jsonPath: .spec.expiresAt}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: Decides what may spend the API server's capacity, before a request queues.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [match, action]
+              properties:
+                match: &matcher
+                  description: Holds if all of its fields do. An empty list is not given, and {} is everyone.
+                  type: object
+                  properties:
+                    rules:
+                      description: As a FlowSchema's rules.
+                      type: array
+                      items:
+                        type: object
+                        required: [subjects]
+                        properties:
+                          subjects:
+                            type: array
+                            minItems: 1
+                            items:
+                              type: object
+                              required: [kind]
+                              properties:
+                                kind: {type: string, enum: [User, Group, ServiceAccount]}
+                                user: &named {type: object, required: [name], properties: {name: {type: string}}}
+                                group: *named
+                                serviceAccount:
+                                  type: object
+                                  required: [namespace, name]
+                                  properties: {namespace: {type: string}, name: {type: string}}
+                          resourceRules:
+                            type: array
+                            items:
+                              type: object
+                              required: [verbs, apiGroups, resources]
+                              properties:
+                                verbs: &texts {type: array, items: {type: string}}
+                                apiGroups: *texts
+                                resources: *texts
+                                namespaces: *texts
+                                clusterScope: {type: boolean}
+                          nonResourceRules:
+                            type: array
+                            items:
+                              type: object
+                              required: [verbs, nonResourceURLs]
+                              properties: {verbs: *texts, nonResourceURLs: *texts}
+                    userAgents:
+                      description: Patterns, in which * is any text and ? any character. A user agent is self-declared.
+                      type: array
+                      items: {type: string}
+                    sourceCIDRs: {type: array, items: {type: string, format: cidr}}
+                    condition:
+                      description: CEL on `request`, and in a webhook also on `object` and `oldObject`.
+                      type: string
+                      maxLength: 4096
+                except:
+                  description: The rule does not apply where any of these holds.
+                  type: array
+                  items: *matcher
+                action:
+                  description: Exactly one action.
+                  type: object
+                  minProperties: 1
+                  maxProperties: 1
+                  properties:
+                    deny:
+                      description: Refuses with 403.
+                      type: object
+                      properties:
+                        message: {type: string, maxLength: 1024}
+                        closeStreams: {type: boolean, description: "Also ends open watches, logs and tunnels."}
+                    maxOpen:
+                      description: Refuses with 429 while this many requests or streams are open.
+                      type: object
+                      required: [limit]
+                      properties:
+                        limit: {type: integer, format: int32, minimum: 1}
+                        by: &by {type: string, default: User, enum: [User, CallerNamespace, Namespace, SourceIP, All]}
+                    rateLimit:
+                      description: Refuses with 429 beyond a rate. The burst defaults to one second's worth.
+                      type: object
+                      required: [perSecond]
+                      properties:
+                        perSecond: {type: number, minimum: 0.0001, maximum: 1000000}
+                        burst: {type: integer, format: int32, minimum: 1, maximum: 1000000}
+                        by: *by
+                    priorityLevel:
+                      description: Queues the request in this level. The first such rule by name wins.
+                      type: string
+                      maxLength: 253
+                      x-kubernetes-validations:
+                        - {rule: "self != 'exempt'", message: a rule may not make requests exempt}
+                    warn: {type: string, minLength: 1, maxLength: 1024, description: Shown as a kubectl warning.}
+                mode:
+                  description: Report counts matches and changes no reply.
+                  type: string
+                  default: Enforce
+                  enum: [Enforce, Report]
+                onError:
+                  description: Whether the rule is skipped or matches when a condition fails at run time.
+                  type: string
+                  default: Skip
+                  enum: [Skip, Match]
+                enforcedAt:
+                  description: Webhook sees writes only, from any client.
+                  type: string
+                  default: Gateway
+                  enum: [Gateway, Webhook]
+                expiresAt: {type: string, format: date-time}
+            status:
+              type: object
+              properties:
+                conditions:
+                  description: Accepted says whether the spec is valid. Gateways with --policy-from-cluster write it.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string, maxLength: 32768}
+                      observedGeneration: {type: integer, format: int64}
+                      lastTransitionTime: {type: string, format: date-time}

@@ -1,0 +1,112 @@
+# fronting: clients dial Sluice in place of the API server.
+# aggregated: the API server dials Sluice in place of an extension server.
+# webhook: the API server asks Sluice about writes.
+mode: fronting
+
+image:
+  # Required. No image is published: build deploy/Dockerfile and push it to a registry of yours.
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# These two reach running Pods without a restart.
+flowControl: enforce
+# The API servers' own URLs. Empty means the address that Kubernetes gives every Pod.
+upstream: []
+
+# Follow the cluster's FlowSchemas, PriorityLevelConfigurations and RequestRules.
+policyFromCluster: true
+# Objects of those kinds for this gateway alone. They replace the cluster's by name, and need no restart either.
+policy: []
+# Other keys of sluice.yaml, such as seats, threads or breakGlassGroup. A change restarts the Pods.
+config:
+  logFormat: json
+
+identity:
+  # How callers with client certificates are named to the API server in fronting mode.
+  # tokens: they are refused. impersonate, frontProxy: they are served, and the gateway can act as any user.
+  mode: tokens
+  # A kubernetes.io/tls Secret with the front-proxy certificate, for frontProxy and for aggregated mode.
+  proxySecretName: ""
+
+tls:
+  # A kubernetes.io/tls Secret with the serving certificate. Empty means the release's full name and "-tls".
+  secretName: ""
+  # Its CA, in PEM, which the API server needs in aggregated and webhook modes. cert-manager supplies it otherwise.
+  caBundle: ""
+  certManager:
+    enabled: false
+    # An issuer of yours, which must fill in ca.crt. Empty means a CA made for this release.
+    issuerRef: {}
+    # Besides the Service's names.
+    dnsNames: []
+
+# Set this before the Service default/kubernetes leads to these Pods. The chart then refuses values under which the
+# gateway would need that Service in order to start.
+behindKubernetesService: false
+
+# Where the gateway runs as a static Pod or under systemd: the user in its kubeconfig. The chart then installs only
+# the CRD, that user's permissions and its FlowSchema.
+hostUser: ""
+
+aggregated:
+  # The extension server's URL, and its CA in PEM. An empty CA means the cluster's.
+  upstream: ""
+  caBundle: ""
+  # One APIService for each entry, such as {group: widgets.example.com, version: v1}.
+  # groupPriorityMinimum (1000) and versionPriority (15) are optional.
+  apiServices: []
+
+webhook:
+  # The CA, in PEM, of the certificate that the API server shows to webhooks. Without it anyone may call.
+  clientCABundle: ""
+  # With Fail, the release's own namespace is left out, so that its Pods can be replaced.
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  # Each call adds a round trip to a write, so narrow this to the resources that your rules name.
+  rules:
+    - {operations: [CREATE, UPDATE, DELETE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"]}
+
+# The gateway's own calls get a level on the API server, or they would wait behind the flood that it holds back.
+flowSchema:
+  enabled: true
+  matchingPrecedence: 50
+  nominalConcurrencyShares: 20
+
+# Keep this equal to the API server's --request-timeout.
+requestTimeoutSeconds: 60
+shutdown:
+  # How long a stopping Pod still accepts connections, while Services and balancers learn that it is going.
+  delaySeconds: 10
+  # The time over which its watches are then ended.
+  watchGraceSeconds: 30
+
+# "::" in a cluster with IPv6.
+bindAddress: 0.0.0.0
+ports: {https: 8443, webhook: 8444, admin: 9464}
+hostNetwork: false
+service:
+  type: ClusterIP
+  annotations: {}
+
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# No CPU limit: the gateway would take throttling for a slow API server.
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+  limits: {memory: 2Gi}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  # What your Prometheus selects ServiceMonitors by.
+  labels: {}

@@ -1,0 +1,276 @@
+# Written by `make manifests` from deploy/helm/examples/kubernetes-service.yaml.
+---
+# Source: sluice/templates/gateway/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  namespace: "default"
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sluice
+      app.kubernetes.io/instance: "sluice"
+      app.kubernetes.io/component: gateway
+
+---
+# Source: sluice/templates/gateway/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: "default"
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+---
+# Source: sluice/templates/gateway/configmap.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  namespace: "default"
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+data:
+  sluice.yaml: |
+    flowControl: observe
+    logFormat: json
+    policy:
+    - policy.yaml
+    upstream:
+    - https://192.0.2.11:6443
+    - https://192.0.2.12:6443
+    - https://192.0.2.13:6443
+  policy.yaml: |
+    apiVersion: v1
+    items: []
+    kind: List
+
+---
+# Source: sluice/templates/gateway/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+rules:
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [flowcontrol.apiserver.k8s.io], resources: [flowschemas, prioritylevelconfigurations], verbs: [list, watch]}
+  - {apiGroups: [sluice.dev], resources: [requestrules], verbs: [list, watch]}
+  - {apiGroups: [sluice.dev], resources: [requestrules/status], verbs: [patch]}
+---
+# Source: sluice/templates/gateway/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sluice}
+subjects:
+  - {kind: ServiceAccount, namespace: "default", name: sluice}
+---
+# Source: sluice/templates/gateway/rbac.yaml
+# For the cluster's client CA and request-header settings.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: kube-system
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
+subjects:
+  - {kind: ServiceAccount, namespace: "default", name: sluice}
+
+---
+# Source: sluice/templates/gateway/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  namespace: "default"
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+spec:
+  type: ClusterIP
+  selector:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+  ports:
+    - {name: https, port: 443, targetPort: https}
+
+---
+# Source: sluice/templates/gateway/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  namespace: "default"
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+spec:
+  replicas: 3
+  # A new Pod gets time to learn the server's capacity before the next one's clients arrive.
+  minReadySeconds: 10
+  strategy:
+    # A new Pod may need the old one's ports.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sluice
+      app.kubernetes.io/instance: "sluice"
+      app.kubernetes.io/component: gateway
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: sluice
+        app.kubernetes.io/instance: "sluice"
+        app.kubernetes.io/component: gateway
+      annotations:
+        sluice.dev/config-checksum: "81639c8d0c4417583dc5236d480f6566045791e451410a0b7aa49e1cddf8360b"
+    spec:
+      serviceAccountName: sluice
+      # A Service's variables could be taken for SLUICE_* settings.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 75
+      hostNetwork: true
+      dnsPolicy: Default
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      tolerations:
+      - key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - key: node.kubernetes.io/not-ready
+        operator: Exists
+      - key: node.kubernetes.io/network-unavailable
+        operator: Exists
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: sluice
+              app.kubernetes.io/instance: "sluice"
+              app.kubernetes.io/component: gateway
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: sluice
+          image: "registry.example/sluice:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --config=/etc/sluice/config/sluice.yaml
+            - --listen=0.0.0.0:8443
+            - --admin-listen=0.0.0.0:9464
+            - --tls-cert-file=/etc/sluice/tls/tls.crt
+            - --tls-private-key-file=/etc/sluice/tls/tls.key
+            - --policy-from-cluster
+            - --request-timeout=60s
+            - --shutdown-delay-duration=10s
+            - --shutdown-watch-termination-grace-period=30s
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: admin, containerPort: 9464}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # Patient, because a restart under load drops every watch at once.
+          livenessProbe:
+            httpGet: {path: /livez, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 500m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/sluice/config, readOnly: true}
+            - {name: tls, mountPath: /etc/sluice/tls, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: sluice}}
+        - {name: tls, secret: {secretName: "sluice-tls"}}
+---
+# Source: sluice/templates/gateway/flowschema.yaml
+# The server classifies after impersonation, so requests that the gateway forwards for others do not match.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+spec:
+  priorityLevelConfiguration: {name: sluice}
+  matchingPrecedence: 50
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {namespace: "default", name: sluice}}
+      resourceRules:
+        - {verbs: ["*"], apiGroups: ["*"], resources: ["*"], clusterScope: true, namespaces: ["*"]}
+      nonResourceRules:
+        - {verbs: ["*"], nonResourceURLs: ["*"]}
+    # The gateway's test that the server takes its word for a caller.
+    - subjects:
+        - {kind: User, user: {name: "sluice:probe"}}
+      resourceRules:
+        - {verbs: [create], apiGroups: [authentication.k8s.io], resources: [selfsubjectreviews], clusterScope: true}
+
+---
+# Source: sluice/templates/gateway/flowschema.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: sluice
+  labels:
+    app.kubernetes.io/name: sluice
+    app.kubernetes.io/instance: "sluice"
+    app.kubernetes.io/component: gateway
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 20
+    # The API server takes up to 10 s to get lent seats back, and a flood is just when they are needed.
+    lendablePercent: 0
+    limitResponse:
+      type: Queue
+      queuing: {queues: 8, handSize: 4, queueLengthLimit: 50}

@@ -1,0 +1,13 @@
+//! Tests of `deploy/`, with the real Helm, kube-apiserver and Prometheus.
+//!
+//! No container runs here. A Pod's arguments and volumes are played by a process and a folder; see `pod`.
+
+mod pod;
+mod support;
+
+mod chart;
+mod hosts;
+mod manifests;
+mod monitoring;
+mod release;
+mod traffic;

@@ -1,0 +1,134 @@
+//! The rendered manifests are current, and a real API server accepts them.
+
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use sluice_testbed::{Cluster, Helm, Process};
+
+use crate::support::{
+    CHART, KUBE_VERSION, Objects, SLUICE, apply, cluster, dry_run, each, files_in, install_crds, path, read, text,
+};
+
+/// Set by `make manifests`.
+const REWRITE: &str = "REWRITE_MANIFESTS";
+
+fn assert_current(name: &str, expected: &str) -> Result<()> {
+    if env::var_os(REWRITE).is_some() {
+        fs::write(path(name), expected)?;
+    }
+    assert!(read(name)? == expected, "deploy/{name} is stale: run `make manifests`");
+    Ok(())
+}
+
+#[tokio::test]
+async fn generated_files_are_current() -> Result<()> {
+    let crds = Process::spawn(Command::new(SLUICE).arg("crds"))?.exit().await?.success()?;
+    assert_current("helm/sluice/crds/requestrules.yaml", &crds)?;
+
+    let (helm, examples) = (Helm::new()?, files_in("helm/examples")?);
+    for name in &examples {
+        let namespace = if name == "kubernetes-service.yaml" { "default" } else { "sluice-system" };
+        let values = format!("--values={}", path("helm/examples").join(name).display());
+        let output = helm.run(&["template", "sluice", CHART, KUBE_VERSION, "--namespace", namespace, &values]).await?;
+        assert!(Objects::parse(&output)?.the("Secret").is_err() && !output.contains("-----BEGIN"), "{name} has a key");
+        let header = format!("# Written by `make manifests` from deploy/helm/examples/{name}.\n");
+        assert_current(&format!("manifests/{name}"), &(header + &output))?;
+    }
+    assert_eq!(files_in("manifests")?, examples);
+    Ok(())
+}
+
+/// Without schemas, so the server checks only these objects' group, version, kind and metadata.
+async fn install_stand_in_crds(cluster: &Cluster) -> Result<()> {
+    let kinds = [
+        ("cert-manager.io", "Certificate"),
+        ("cert-manager.io", "Issuer"),
+        ("monitoring.coreos.com", "ServiceMonitor"),
+    ];
+    let crds = kinds.map(|(group, kind)| {
+        let plural = kind.to_lowercase() + "s";
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = [json!({"name": "v1", "served": true, "storage": true, "schema": schema})];
+        let names = json!({"kind": kind, "plural": plural});
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": versions},
+        })
+    });
+    install_crds(cluster, &Objects(crds.into()).as_list()).await
+}
+
+#[tokio::test]
+async fn every_mode_passes_a_server_side_dry_run_as_a_restricted_pod() -> Result<()> {
+    let cluster = cluster().await?;
+    install_stand_in_crds(cluster).await?;
+    let metadata = json!({"name": "sluice-system", "labels": {"pod-security.kubernetes.io/warn": "restricted"}});
+    apply(cluster, &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}).to_string()).await?;
+
+    for name in files_in("manifests")? {
+        dry_run(cluster, &read(&format!("manifests/{name}"))?).await.with_context(|| name)?;
+    }
+
+    let ca = cluster.pki.ca.pem();
+    let services = [json!({"group": "widgets.example.com", "version": "v1", "versionPriority": 5})];
+    let beyond_the_examples = [
+        json!({
+            "image": {"repository": "registry.example/sluice", "tag": "1", "pullSecrets": ["pull"]},
+            "identity": {"mode": "impersonate"},
+            "bindAddress": "::",
+            "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
+            "serviceMonitor": {"enabled": true, "labels": {"release": "monitoring"}},
+            "tls": {"certManager": {"enabled": true, "issuerRef": {"name": "ours"}, "dnsNames": ["api.example.com"]}},
+            "podDisruptionBudget": {"maxUnavailable": "25%"},
+            "podAnnotations": {"example.com/team": "platform"},
+            "affinity": {"podAntiAffinity": {}},
+        }),
+        json!({"mode": "webhook", "tls": {"caBundle": ca}, "webhook": {"failurePolicy": "Fail", "clientCABundle": ca}}),
+        json!({
+            "mode": "aggregated",
+            "tls": {"caBundle": ca},
+            "identity": {"proxySecretName": "proxy"},
+            "aggregated": {"upstream": "https://widgets.example.com", "caBundle": ca, "apiServices": services},
+        }),
+    ];
+    // The longest name that Helm allows a release.
+    let release = "r".repeat(53);
+    for values in beyond_the_examples {
+        dry_run(cluster, &Objects::render(&release, "sluice-system", values).await?.as_list()).await?;
+    }
+    Ok(())
+}
+
+/// What no dry run shows without the operators: that these objects name each other rightly.
+#[tokio::test]
+async fn cert_manager_and_monitoring_objects_refer_to_what_the_chart_makes() -> Result<()> {
+    let values =
+        json!({"mode": "webhook", "tls": {"certManager": {"enabled": true}}, "serviceMonitor": {"enabled": true}});
+    let objects = Objects::render("shop", "edge", values).await?;
+    let named = |kind: &str, name: &str| {
+        let found = objects.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+        found.with_context(|| format!("there is no {kind} {name}"))
+    };
+
+    let webhook = objects.the("ValidatingWebhookConfiguration")?;
+    let injected = text(&webhook["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]);
+    let serving = &named("Certificate", injected.strip_prefix("edge/").context("another namespace")?)?["spec"];
+    let service = text(&webhook["webhooks"][0]["clientConfig"]["service"]["name"]);
+    named("Service", service)?;
+    assert_eq!(serving["dnsNames"], json!([format!("{service}.edge.svc")]));
+    assert!(each(&objects.pod()?["volumes"]).any(|volume| volume["secret"]["secretName"] == serving["secretName"]));
+    let authority = &named("Certificate", "shop-sluice-ca")?["spec"];
+    let issuer = named("Issuer", text(&serving["issuerRef"]["name"]))?;
+    assert_eq!(issuer["spec"]["ca"]["secretName"], authority["secretName"]);
+    named("Issuer", text(&authority["issuerRef"]["name"]))?;
+
+    let (monitor, metrics) = (&objects.the("ServiceMonitor")?["spec"], named("Service", "shop-sluice-metrics")?);
+    assert_eq!(monitor["selector"]["matchLabels"], metrics["metadata"]["labels"]);
+    assert_eq!(monitor["endpoints"][0]["port"], metrics["spec"]["ports"][0]["name"]);
+    assert_eq!(metrics["metadata"]["labels"][text(&monitor["jobLabel"])], "sluice");
+    Ok(())
+}

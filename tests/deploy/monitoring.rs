@@ -1,0 +1,93 @@
+//! The metrics, the alerts, the dashboard and the manual agree, by a real Prometheus and promtool.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use sluice_testbed::load::Flood;
+use sluice_testbed::{Cluster, DEADLINE, Gateway, Prometheus, eventually, promtool};
+
+use crate::pod::{Release, whoami};
+use crate::support::{cluster, each, path, read, text, yaml};
+
+const MANUAL: &str = include_str!("../../docs/operations.md");
+const ALERTS: &str = "monitoring/alerts.yaml";
+
+/// The words of `text` that begin with `prefix`.
+fn names<'a>(text: &'a str, prefix: &str) -> BTreeSet<&'a str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.filter(|word| word.starts_with(prefix) && *word != prefix && !word.ends_with('_')).collect()
+}
+
+/// With a rule, so that every metric has a series.
+async fn gateway(cluster: &'static Cluster) -> Result<Gateway> {
+    let spec = json!({"match": {}, "action": {"maxOpen": {"limit": 1000}}});
+    let rule = json!({"apiVersion": "sluice.dev/v1alpha1", "kind": "RequestRule", "metadata": {"name": "roomy"}, "spec": spec});
+    let gateway = Release::install(cluster, json!({"policy": [rule]})).await?.start().await?;
+    whoami(&gateway, &cluster.alice).await?;
+    Ok(gateway)
+}
+
+#[tokio::test]
+async fn every_alert_passes_its_unit_tests_and_is_in_the_manual() -> Result<()> {
+    let (alerts, tests) = (path(ALERTS), path("monitoring/alerts.test.yaml"));
+    promtool(&["check", "rules", &alerts.to_string_lossy()], "").await?.success()?;
+    promtool(&["test", "rules", &tests.to_string_lossy()], "").await?.success()?;
+
+    let (alerts, tests) = (yaml(&read(ALERTS)?)?, yaml(&read("monitoring/alerts.test.yaml")?)?);
+    let defined: BTreeSet<_> = each(&alerts["groups"][0]["rules"]).map(|rule| text(&rule["alert"])).collect();
+    let checks = each(&tests["tests"]).flat_map(|test| each(&test["alert_rule_test"]));
+    let fired = checks.filter(|check| check["exp_alerts"].is_array()).map(|check| text(&check["alertname"]));
+    assert_eq!(fired.collect::<BTreeSet<_>>(), defined);
+    assert_eq!(names(MANUAL, "Sluice"), defined);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_metrics_pass_promtool_and_are_those_of_the_manual_and_the_alerts() -> Result<()> {
+    let scrape = gateway(cluster().await?).await?.metrics().await?.0;
+    promtool(&["check", "metrics"], &scrape).await?.success()?;
+
+    let families = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    let exported: BTreeSet<_> = families.filter(|name| name.starts_with("sluice_")).collect();
+    let documented = names(MANUAL, "sluice_");
+    assert_eq!(Vec::from_iter(exported.symmetric_difference(&documented)), [&""; 0], "exported or documented only");
+    let alerts = read(ALERTS)?;
+    assert_eq!(Vec::from_iter(names(&alerts, "sluice_").difference(&exported)), [&""; 0], "only in the alerts");
+    Ok(())
+}
+
+#[tokio::test]
+async fn under_load_every_dashboard_query_has_data_and_every_alert_evaluates() -> Result<()> {
+    let cluster = cluster().await?;
+    let gateway = gateway(cluster).await?;
+    let prometheus = Prometheus::start(&gateway, &path(ALERTS)).await?;
+    let dashboard: Value = serde_json::from_str(&read("monitoring/dashboard.json")?)?;
+    let queries: Vec<_> = each(&dashboard["panels"])
+        .flat_map(|panel| each(&panel["targets"]))
+        .map(|target| text(&target["expr"]).replace("$job", "sluice").replace("$instance", ".+"))
+        .map(|query| query.replace("$__rate_interval", "1m"))
+        .collect();
+    assert!(queries.len() > 20);
+
+    let has_data = async || {
+        for query in queries.iter().map(String::as_str).chain(["rate(sluice_requests_total{code='200'}[1m]) > 0"]) {
+            let values = prometheus.query(query).await?;
+            ensure!(values.iter().any(|value| value.is_finite()), "{query} gives {values:?}");
+        }
+        let rules = prometheus.api("rules").await?;
+        let rules: Vec<_> = each(&rules["groups"][0]["rules"]).collect();
+        ensure!(!rules.is_empty(), "no rules are loaded");
+        for rule in rules {
+            ensure!(rule["health"] == "ok" && rule["state"] == "inactive", "{rule}");
+        }
+        Ok(())
+    };
+    let flood = Flood { workers: 4, connections: 2, duration: DEADLINE + Duration::from_secs(10) };
+    let client = gateway.client(&cluster.alice);
+    tokio::select! {
+        result = eventually("data for every query", has_data) => result,
+        tally = flood.run(&client, |client| client.get("/api")) => panic!("the load ended first, after {}", tally.served),
+    }
+}
