@@ -2,14 +2,23 @@
 //!
 //! They are one program so that they link once and share one real cluster.
 
+mod fleet;
+mod mount;
 mod support;
 mod wire;
 
 mod admin;
+mod balancing;
 mod capacity;
 mod certs;
 mod classification;
+mod cluster_policy;
 mod configuration;
+mod connections;
+mod expiry;
+mod extension;
+mod failover;
+mod front_proxy;
 mod identity;
 mod impersonation;
 mod isolation;
@@ -19,10 +28,14 @@ mod policy_commands;
 mod pool;
 mod refusals;
 mod reload;
+mod rotation;
+mod rotation_upstream;
 mod rules;
 mod rules_on_cluster;
 mod seats;
 mod shield;
+mod shutdown;
+mod sources;
 mod startup;
 mod streaming;
 mod timeouts;

@@ -14,6 +14,9 @@ pub(crate) const TENANTS_POLICY: &str = include_str!("tenants.yaml");
 /// Who the gateway itself is to a stand-in.
 pub(crate) const GATEWAY_USER: &str = "the-gateway";
 
+/// Each thread has upstream connections of its own, so this has all callers share them.
+pub(crate) const ONE_THREAD: [&str; 2] = ["--threads", "1"];
+
 pub(crate) const PODS: &str = "/api/v1/namespaces/shop/pods";
 pub(crate) const POD: &str = "/api/v1/namespaces/shop/pods/web";
 pub(crate) const WATCH: &str = "/api/v1/namespaces/shop/pods?watch=true&resourceVersion=7";

@@ -4,21 +4,15 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use sluice_testbed::upstream::Options;
-use sluice_testbed::{Authority, Credential, Endpoint, Gateway, Grant, Kubectl, User, eventually};
+use sluice_testbed::{Authority, Credential, Grant, Kubectl, User, eventually};
 
 use crate::rules::rule;
 use crate::support::{GATEWAY_USER, Rig, cluster, launch};
 
 const AT_WEBHOOK: &[&str] = &["enforcedAt: Webhook"];
-const LISTEN: [&str; 2] = ["--webhook-listen", "127.0.0.1:0"];
+pub(crate) const LISTEN: [&str; 2] = ["--webhook-listen", "127.0.0.1:0"];
 
-async fn webhook_of(gateway: &Gateway) -> Result<Endpoint> {
-    let listening = gateway.log_where("listening", |_| true).await?;
-    let address: std::net::SocketAddr = listening["webhook"].as_str().context("no webhook address")?.parse()?;
-    Ok(Endpoint { port: address.port(), ..gateway.endpoint.clone() })
-}
-
-fn review(user: &str, group: &str, resource: &str) -> Value {
+pub(crate) fn review(user: &str, group: &str, resource: &str) -> Value {
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
         "uid": "1", "operation": "CREATE", "name": "a", "namespace": "shop", "userInfo": {"username": user},
         "kind": {"group": group, "version": "v1", "kind": "Thing"},
@@ -57,7 +51,7 @@ async fn direct_writes_are_denied_warned_and_rate_limited() -> Result<()> {
         .await?;
 
     // The shipped configuration, kept to this test's namespace, and with time enough for a busy machine.
-    let webhook = webhook_of(&gateway).await?;
+    let webhook = gateway.listener("webhook")?;
     let configuration = include_str!("../../config/webhook.yaml")
         .replace("https://127.0.0.1:8444", &webhook.url())
         .replace(r#"caBundle: """#, &format!("caBundle: {}", BASE64_STANDARD.encode(&webhook.ca_pem)))
@@ -97,7 +91,7 @@ async fn a_rule_that_denies_everything_spares_what_the_cluster_depends_on() -> R
         launch.args(LISTEN).policy(&rule("all", "true", "deny: {}", AT_WEBHOOK))
     })
     .await?;
-    let client = webhook_of(&rig.gateway).await?.client(&Credential::Anonymous).over(sluice_testbed::Protocol::Http1);
+    let client = rig.gateway.listener("webhook")?.client(&Credential::Anonymous).over(sluice_testbed::Protocol::Http1);
     let allowed = async |user, group, resource| {
         let reply = client.post("/admit").json(&review(user, group, resource)).send().await?.success()?;
         reply.json()?["response"]["allowed"].as_bool().context("no verdict")
@@ -132,7 +126,7 @@ async fn with_a_client_ca_only_its_certificates_may_call() -> Result<()> {
         Ok(launch.file("callers.crt", authority.pem())?.args(LISTEN).args(["--webhook-client-ca-file", "callers.crt"]))
     })
     .await?;
-    let (webhook, server) = (webhook_of(&rig.gateway).await?, User::named("kube-apiserver"));
+    let (webhook, server) = (rig.gateway.listener("webhook")?, User::named("kube-apiserver"));
     let callers = [
         (Credential::Certificate(authority.client(&server)?), true),
         (rig.upstream.certificate(&server)?, false),

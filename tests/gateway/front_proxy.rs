@@ -1,0 +1,158 @@
+//! Callers who come through a front proxy, such as the aggregator.
+
+use anyhow::Result;
+use serde_json::json;
+use sluice_testbed::upstream::{AUTHENTICATION_CONFIG, Options};
+use sluice_testbed::{Authority, Client, Credential, Upstream, User};
+
+use crate::rules::rule;
+use crate::support::{HELD, LEVEL_HEADER, Mode, POD, Rig, assert_failure, launch_before};
+
+/// The one name that the stand-in's ConfigMap allows.
+const ALLOWED: &str = "front-proxy-client";
+
+fn signed(rig: &Rig, authority: &Authority, name: &str) -> Result<Client> {
+    Ok(rig.gateway.client(&Credential::Certificate(authority.client(&User::named(name))?)))
+}
+
+pub(crate) fn proxy(rig: &Rig) -> Result<Client> {
+    signed(rig, &rig.upstream.pki().front_proxy_ca, ALLOWED)
+}
+
+/// Who a request that claims to be from `claimed` arrives as. `None` is a 401.
+async fn arrives_as(rig: &Rig, client: &Client) -> Result<Option<String>> {
+    let before = rig.upstream.seen(POD).len();
+    let reply = client.get(POD).header("x-remote-user", "claimed").send().await?;
+    if reply.status == 401 {
+        assert_eq!(rig.upstream.seen(POD).len(), before);
+        return Ok(None);
+    }
+    reply.success()?;
+    Ok(Some(rig.upstream.last(POD)?.user().expect("it is authenticated").name.clone()))
+}
+
+/// A gateway before a cluster whose ConfigMap has this request-header CA, and allows any name.
+async fn any_name_under(upstream: Upstream, authorities: String) -> Result<Rig> {
+    let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {}, "data": {
+        "client-ca-file": upstream.pki().ca.pem(),
+        "requestheader-client-ca-file": authorities,
+        "requestheader-allowed-names": "[]",
+        "requestheader-username-headers": r#"["X-Remote-User"]"#,
+    }});
+    upstream.route(AUTHENTICATION_CONFIG, move |call| std::future::ready(call.json(200, &config_map)));
+    Ok(Rig { gateway: launch_before(&upstream)?.start().await?, upstream })
+}
+
+#[tokio::test]
+async fn the_whole_identity_is_passed_on_in_both_modes() -> Result<()> {
+    for mode in Mode::BOTH {
+        let rig = Rig::in_mode(mode).await?;
+        let lines = [
+            ("x-remote-user", "carol"),
+            ("x-remote-uid", "carol-uid"),
+            ("x-remote-group", "north,south"),
+            ("x-remote-group", "auditors"),
+            ("x-remote-extra-example.com%2fscopes", "read"),
+            ("x-remote-extra-example.com%2fscopes", "write"),
+            ("authorization", "Bearer stays-behind"),
+        ];
+        let request = lines.iter().fold(proxy(&rig)?.get(POD), |request, (name, value)| request.header(name, value));
+        request.send().await?.success()?;
+
+        let mut carol = User::named("carol").with_uid("carol-uid");
+        carol.groups = ["north,south", "auditors", "system:authenticated"].map(String::from).into();
+        carol.extra.insert("example.com/scopes".into(), vec!["read".into(), "write".into()]);
+        let seen = rig.upstream.last(POD)?;
+        assert_eq!(seen.user(), Some(&carol), "{mode:?}");
+        assert!(seen.header("authorization").is_empty());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_request_on_its_connection_is_classified_and_ruled_as_the_user_it_names() -> Result<()> {
+    let policy = rule("no-bob", "request.user == 'bob'", "deny: {}", &[]);
+    let rig = Rig::with(Options::default(), |launch| launch.policy(&policy)).await?;
+    let proxy = proxy(&rig)?;
+    let named = |user, group| proxy.get(HELD).header("x-remote-user", user).header("x-remote-group", group).send();
+
+    assert_eq!(named("root", "system:masters").await?.success()?.header(LEVEL_HEADER), Some("exempt"));
+    assert_eq!(named("carol", "staff").await?.success()?.header(LEVEL_HEADER), Some("global-default"));
+    assert_failure(&named("bob", "staff").await?, 403);
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_takes_both_the_config_maps_authority_and_its_name() -> Result<()> {
+    let rig = Rig::start().await?;
+    let (pki, foreign) = (rig.upstream.pki(), Authority::new("another")?);
+    let cases = [
+        (&pki.front_proxy_ca, ALLOWED, Some("claimed")),
+        (&pki.front_proxy_ca, "another-name", None),
+        (&foreign, ALLOWED, None),
+        // An ordinary user who happens to have that name.
+        (&pki.ca, ALLOWED, Some(ALLOWED)),
+    ];
+    for (authority, name, expected) in cases {
+        assert_eq!(arrives_as(&rig, &signed(&rig, authority, name)?).await?.as_deref(), expected, "{name}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_flags_replace_the_config_map() -> Result<()> {
+    let portal = Authority::new("portal")?;
+    let flags = ["--requestheader-client-ca-file=portal.crt", "--requestheader-allowed-names=north,south"];
+    let rig = Rig::with(Options::default(), |launch| launch.args(flags).file("portal.crt", portal.pem())).await?;
+    let of_the_cluster = &rig.upstream.pki().front_proxy_ca;
+    let cases = [
+        (&portal, "north", Some("claimed")),
+        (&portal, "south", Some("claimed")),
+        (&portal, ALLOWED, None),
+        (of_the_cluster, "north", None),
+        (of_the_cluster, ALLOWED, None),
+    ];
+    for (authority, name, expected) in cases {
+        assert_eq!(arrives_as(&rig, &signed(&rig, authority, name)?).await?.as_deref(), expected, "{name}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_request_that_names_nobody_is_refused_unless_it_has_a_token() -> Result<()> {
+    for mode in Mode::BOTH {
+        let rig = Rig::in_mode(mode).await?;
+        let proxy = proxy(&rig)?;
+        let nameless = || proxy.get(POD).header("x-remote-group", "system:masters");
+        assert_failure(&nameless().send().await?, 401);
+        assert_failure(&nameless().header("x-remote-user", "").send().await?, 401);
+        assert!(rig.upstream.seen(POD).is_empty());
+
+        rig.upstream.token(&User::named("alice"));
+        nameless().header("authorization", "Bearer token-of-alice").send().await?.success()?;
+        let seen = rig.upstream.last(POD)?;
+        assert_eq!(seen.user(), Some(&User::named("alice").in_group("system:authenticated")));
+        assert!(seen.certificate.is_none() && seen.header("x-remote-group").is_empty());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_allowed_names_any_certificate_of_a_separate_authority_counts() -> Result<()> {
+    let portal = Authority::new("portal")?;
+    let rig = any_name_under(Upstream::start().await?, portal.pem()).await?;
+    assert_eq!(arrives_as(&rig, &signed(&rig, &portal, "anyone")?).await?.as_deref(), Some("claimed"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_allowed_names_the_client_ca_makes_nobody_a_front_proxy() -> Result<()> {
+    for beside in [String::new(), Authority::new("portal")?.pem()] {
+        let upstream = Upstream::start().await?;
+        let authorities = beside + &upstream.pki().ca.pem();
+        let rig = any_name_under(upstream, authorities).await?;
+        let carol = rig.by_certificate(&User::named("carol"))?;
+        assert_eq!(arrives_as(&rig, &carol).await?.as_deref(), Some("carol"));
+    }
+    Ok(())
+}
