@@ -4,11 +4,11 @@ mod dumps;
 
 use std::net::SocketAddr;
 
-use axum::Router;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use tokio::net::TcpListener;
@@ -20,19 +20,32 @@ pub(crate) async fn serve(gateway: &'static Gateway, listener: TcpListener) -> s
         .route("/api_priority_and_fairness/dump_priority_levels", get(dumps::priority_levels))
         .route("/api_priority_and_fairness/dump_queues", get(dumps::queues))
         .route("/api_priority_and_fairness/dump_requests", get(dumps::requests))
+        .route("/upstreams", get(upstreams))
         .layer(middleware::from_fn(loopback_only));
     // Neither probe asks upstream: if it is down, restarting or unlisting every gateway would only add to the trouble.
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/livez", get("ok"))
-        .route("/readyz", get("ok"))
+        .route("/readyz", get(readiness))
         .nest("/debug", debug)
         .with_state(gateway);
     axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await
 }
 
+async fn readiness(State(gateway): State<&'static Gateway>) -> (StatusCode, &'static str) {
+    if gateway.shutdown.has_begun() {
+        (StatusCode::SERVICE_UNAVAILABLE, "shutting down")
+    } else {
+        (StatusCode::OK, "ok")
+    }
+}
+
+async fn upstreams(State(gateway): State<&'static Gateway>) -> Json<Vec<serde_json::Value>> {
+    Json(gateway.servers().map(|server| server.describe()).collect())
+}
+
 async fn metrics(State(gateway): State<&'static Gateway>) -> Response {
-    match gateway.metrics.render(&gateway.queues) {
+    match gateway.metrics.render(&gateway.queues, &gateway.upstream) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

@@ -19,6 +19,8 @@ pub(crate) struct Asked {
     pub(crate) impersonated: Option<Impersonated>,
     pub(crate) user_agent: Option<HeaderValue>,
     pub(crate) source: IpAddr,
+    /// If this failed, the whole API group would be unavailable to everybody.
+    pub(crate) is_aggregator_probe: bool,
 }
 
 impl Asked {
@@ -29,9 +31,8 @@ impl Asked {
 
     /// `None` where no rule may apply, so that one which locks everybody out can still be removed.
     pub(crate) fn case(&self, break_glass_groups: &[String], enforcing: bool) -> Option<Case<'_>> {
-        if admission::is_way_back_in(&self.info)
-            && self.real.groups.iter().any(|group| break_glass_groups.contains(group))
-        {
+        let breaks_glass = || self.real.groups.iter().any(|group| break_glass_groups.contains(group));
+        if self.is_aggregator_probe || admission::is_way_back_in(&self.info) && breaks_glass() {
             return None;
         }
         let agent = self.user_agent.as_ref().map_or(&[][..], HeaderValue::as_bytes);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{CONTENT_LENGTH, USER_AGENT};
-use http::{HeaderValue, Method, Request};
+use http::{Method, Request};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::api::PostParams;
 use kube::client::Body;
@@ -14,8 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
 
-use crate::identity;
-use crate::upstream::{Call, Credential, Route, Upstream, Wire};
+use crate::upstream::{Call, Credential, OWN_AGENT, Route, Upstream, Wire};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,12 +28,13 @@ pub(crate) fn client(upstream: Arc<Upstream>, credential: Credential) -> Client 
         async move {
             let (mut head, body) = request.into_parts();
             let body = body.collect_bytes().await?;
-            head.headers.insert(USER_AGENT, HeaderValue::from_static(concat!("sluice/", env!("CARGO_PKG_VERSION"))));
+            head.headers.insert(USER_AGENT, OWN_AGENT);
             if head.method != Method::GET {
                 head.headers.insert(CONTENT_LENGTH, body.len().into());
             }
-            // All of our calls are reads and reviews.
-            let route = Route { thread: CONTROL_THREAD, credential, wire: Wire::Shared, repeatable: true };
+            let stream = head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+            // Our calls are reads, reviews and patches that set a status, and none minds being made twice.
+            let route = Route { thread: CONTROL_THREAD, credential, wire: Wire::Shared, repeatable: true, stream };
             let (reply, _) = upstream.send(route, head, body.into(), Call::poll_head).await?;
             Ok::<_, BoxError>(reply)
         }
@@ -95,18 +95,17 @@ pub(crate) fn attributes(verb: &str, group: &str, resource: &str) -> ResourceAtt
     }
 }
 
-pub(crate) async fn warn_of_missing_permissions(client: &Client, impersonates: bool) -> Result<(), CallError> {
-    let checks =
-        identity::permissions(impersonates).into_iter().map(|Permission { attributes, needed_for }| async move {
-            let ResourceAttributes { verb, resource, subresource, name, .. } = attributes.clone();
-            let target: Vec<String> = [resource, subresource, name].into_iter().flatten().collect();
-            let permission = format!("{} {}", verb.unwrap_or_default(), target.join("/"));
-            let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-            let answer = review(client, &SelfSubjectAccessReview { spec, ..Default::default() }).await?;
-            if !answer.status.is_some_and(|status| status.allowed) {
-                tracing::warn!(permission, needed_for, "missing permission");
-            }
-            Ok(())
-        });
+pub(crate) async fn warn_of_missing_permissions(client: &Client, needs: &[Permission]) -> Result<(), CallError> {
+    let checks = needs.iter().map(|Permission { attributes, needed_for }| async move {
+        let ResourceAttributes { verb, resource, subresource, name, .. } = attributes.clone();
+        let target: Vec<String> = [resource, subresource, name].into_iter().flatten().collect();
+        let permission = format!("{} {}", verb.unwrap_or_default(), target.join("/"));
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes.clone()), ..Default::default() };
+        let answer = review(client, &SelfSubjectAccessReview { spec, ..Default::default() }).await?;
+        if !answer.status.is_some_and(|status| status.allowed) {
+            tracing::warn!(permission, needed_for, "missing permission");
+        }
+        Ok(())
+    });
     futures_util::future::try_join_all(checks).await.map(drop)
 }

@@ -6,6 +6,7 @@
 mod door;
 mod http1;
 mod http2;
+mod proxy_protocol;
 mod responder;
 
 use std::net::IpAddr;
@@ -16,13 +17,13 @@ use anyhow::Context as _;
 use http::HeaderValue;
 use tokio::runtime::{Builder, Handle};
 
-pub(crate) use self::door::Door;
 use self::door::Visitor;
+pub(crate) use self::door::{Door, Entrance, Guest};
+pub(crate) use self::http1::last_if_leaving;
 pub(crate) use self::responder::Responder;
 use crate::gateway::Gateway;
 use crate::identity::Presented;
 use crate::metrics::Counted;
-use crate::source::Network;
 
 /// For TLS, and again for HTTP/2's preface. The API server's is the same.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,23 +52,25 @@ impl Worker {
     }
 }
 
-pub(crate) async fn accept(gateway: &'static Gateway, door: Arc<Door>, workers: Vec<Arc<Worker>>) {
+pub(crate) async fn accept(gateway: &'static Gateway, entrance: Entrance, workers: Vec<Arc<Worker>>) {
     loop {
-        let visitor = door.next().await;
+        let visitor = entrance.next().await;
         let worker = workers.iter().min_by_key(|worker| Arc::strong_count(worker)).expect("at least one thread");
-        worker.runtime.spawn(converse(gateway, worker.clone(), visitor));
+        let counted = Counted::new(&gateway.metrics.client_connections, 1);
+        worker.runtime.spawn(converse(gateway, worker.clone(), visitor, counted));
     }
 }
 
-async fn converse(gateway: &'static Gateway, worker: Arc<Worker>, visitor: Visitor) {
-    let (_counted, address) = (Counted::new(&gateway.metrics.client_connections, 1), visitor.address);
+async fn converse(gateway: &'static Gateway, worker: Arc<Worker>, visitor: Visitor, _counted: Counted) {
+    let address = visitor.address;
     let conversation = async {
-        let (stream, _place) = Box::pin(visitor.greet(2 * gateway.request_timeout.max(HANDSHAKE_TIMEOUT))).await?;
-        let (session, address) = (stream.get_ref().1, address.ip().to_canonical());
+        let stall_limit = 2 * gateway.request_timeout.max(HANDSHAKE_TIMEOUT);
+        let Guest { stream, address, place: _place } = Box::pin(visitor.greet(stall_limit)).await?;
+        let session = stream.get_ref().1;
         let peer = Arc::new(Peer {
             address,
             address_header: address.to_string().try_into()?,
-            presented: Presented::new(Network::of(address), session.peer_certificates()),
+            presented: Presented::new(session.peer_certificates()),
             thread: worker.thread,
         });
         if session.alpn_protocol() == Some(b"h2") {

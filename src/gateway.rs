@@ -1,11 +1,13 @@
 //! The request path: identify, admit, classify, queue, forward.
 
+mod ending;
 mod forward;
 mod gather;
 mod rules;
 mod tunnel;
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,10 +33,12 @@ use crate::metrics::Metrics;
 use crate::queue::Queues;
 use crate::refusal::Refusal;
 use crate::relay::{Kind, Relay};
+use crate::shutdown::Shutdown;
+use crate::source::{Network, TrustedProxies};
 use crate::streams::Streams;
 use crate::transfer::Inflow;
 use crate::turnstile::Turnstile;
-use crate::upstream::{Upload, Upstream};
+use crate::upstream::{self, Server, Upload, Upstream};
 
 const MAX_METHOD: usize = 32;
 /// Larger heads share a budget, since they are held before anything else limits their caller.
@@ -45,13 +49,18 @@ static LARGE_HEADS: Budget = Budget::new(128 * 1024 * 1024);
 pub(crate) struct Gateway {
     pub(crate) identity: Identity,
     pub(crate) classifier: ArcSwap<Classifier>,
-    /// Tells open streams to look at the rules again.
+    /// Tells open streams to look again at whether they may stay.
     pub(crate) reloads: watch::Sender<()>,
     pub(crate) break_glass_groups: Vec<String>,
     pub(crate) queues: Queues,
     pub(crate) streams: Streams,
     pub(crate) unfinished_uploads: Turnstile<String>,
+    pub(crate) trusted_proxies: TrustedProxies,
+    /// Where traffic goes.
     pub(crate) upstream: Arc<Upstream>,
+    /// Where the gateway's own calls go. It is the same, unless traffic goes to an extension server.
+    pub(crate) cluster: Arc<Upstream>,
+    pub(crate) shutdown: Shutdown,
     pub(crate) request_timeout: Duration,
     pub(crate) metrics: Metrics,
     pub(crate) access_log: AccessLog,
@@ -73,14 +82,18 @@ impl Gateway {
         tokio::spawn(async move {
             let Some((mut relay, stream)) = until_head.await else { return };
             match stream {
-                Some(asked) => tokio::select! {
-                    biased;
-                    () = &mut relay => {}
-                    _ = self.until_closed(asked) => {}
-                },
+                Some(asked) => self.relay_stream(&mut relay, asked).await,
                 None => (&mut relay).await,
             }
         });
+    }
+
+    pub(crate) fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
+        std::iter::once(&self.upstream).chain(Some(&self.cluster).filter(|it| !Arc::ptr_eq(it, &self.upstream)))
+    }
+
+    pub(crate) fn servers(&self) -> impl Iterator<Item = Arc<Server>> {
+        self.upstreams().flat_map(|upstream| upstream.servers())
     }
 
     /// How long a silent server is waited for. Its own time-out, which has the better message, comes first.
@@ -97,14 +110,15 @@ impl Gateway {
         let (head, mut body) = request.into_parts();
         let info = self.parse(&head)?;
         let _claim = claim_head(&head)?;
-        let caller = self.identity.identify(&peer.presented, &head.headers).await?;
+        let caller = self.identity.identify(&peer.presented, Network::of(record.source), &head.headers).await?;
         let (real, impersonated) = (caller.real.clone(), caller.impersonated.clone());
         let asked = Arc::new(Asked {
+            is_aggregator_probe: caller.is_aggregator && !info.is_resource_request(),
             info,
             real,
             impersonated,
             user_agent: record.user_agent.as_ref().map(asked::clip_user_agent),
-            source: peer.address,
+            source: record.source,
         });
         let admitted = async {
             let classifier = self.classifier.load_full();
@@ -127,20 +141,19 @@ impl Gateway {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(Box::pin(self.identity.confirm(&caller)).await.err().unwrap_or(refusal)),
         };
-        let forwarded =
-            self.forward(peer, &caller, &asked.info, Request::from_parts(head, body), hold, &record.audit_id);
+        let forwarded = self.forward(peer, &caller, &asked.info, Request::from_parts(head, body), hold, record);
         // A proxied Pod can keep a request open for good without ever sending a head.
         tokio::select! {
             biased;
             reply = forwarded => reply,
-            rule = self.until_closed(asked.clone()), if asked.info.bypasses_flow_control() => {
+            rule = self.until(|| self.closer_of(&asked)), if asked.info.bypasses_flow_control() => {
                 Err(Refusal::Forbidden(format!("closed by RequestRule {rule:?}")))
             }
         }
     }
 
     fn parse(&self, head: &request::Parts) -> Result<RequestInfo, Refusal> {
-        if self.upstream.is_own(head) {
+        if upstream::is_own(head) {
             return Err(Refusal::Loop);
         }
         if head.headers.len() > MAX_HEADER_COUNT {
@@ -203,9 +216,10 @@ impl Gateway {
             .filter(|_| switches || kind != Kind::Ordinary)
             .map(|request| request.asked.clone());
         if switches {
+            let asked = stream?;
             tokio::select! {
                 bytes = Box::pin(tunnel::run(response, responder, hold, kind)) => record.bytes = bytes,
-                _ = self.until_closed(stream?) => {}
+                _ = self.until_ended(&asked, None) => {}
             }
             return None;
         }
@@ -228,11 +242,17 @@ impl Gateway {
         Reply { response, upload: None, hold: Hold::new(self, None, Vec::new(), user, false), kind: Kind::Ordinary }
     }
 
+    fn source(&self, peer: &Peer, request: &Request<Inflow>) -> IpAddr {
+        let is_proxy =
+            |_: &_| self.trusted_proxies.include(peer.address) || self.identity.is_front_proxy(&peer.presented);
+        headers::last_forwarded_for(request.headers()).filter(is_proxy).unwrap_or(peer.address)
+    }
+
     fn open_record(&self, peer: &Peer, request: &Request<Inflow>) -> Record {
         Record {
             wanted: self.access_log.wants_all(),
             audit_id: headers::audit_id(request.headers()),
-            source: peer.address,
+            source: self.source(peer, request),
             method: request.method().clone(),
             uri: request.uri().clone(),
             user_agent: request.headers().get(USER_AGENT).cloned(),

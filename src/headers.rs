@@ -1,5 +1,7 @@
 //! The headers that belong to one hop, and those that a proxy adds.
 
+use std::net::{IpAddr, SocketAddr};
+
 use http::header::{
     AUTHORIZATION, CONNECTION, CONTENT_LENGTH, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION,
     SEC_WEBSOCKET_PROTOCOL, TE, TRANSFER_ENCODING, UPGRADE,
@@ -73,6 +75,13 @@ pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap, upgrading: bool) {
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
         headers.extend(protocols.into_iter().map(|protocol| (UPGRADE, protocol)));
     }
+}
+
+/// The address that the nearest proxy saw. Earlier entries are only its client's word.
+pub(crate) fn last_forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
+    let entry = str::from_utf8(items(headers, &FORWARDED_FOR).last()?).ok()?;
+    let address = entry.parse().or_else(|_| entry.parse().map(|socket: SocketAddr| socket.ip()));
+    address.ok().map(|address: IpAddr| address.to_canonical())
 }
 
 /// Readies a request for upstream, apart from its identity. The caller's word on its own address is not taken.

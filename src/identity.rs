@@ -4,7 +4,9 @@
 //! classified as one user and served as another.
 
 mod certificate;
+mod front_proxy;
 mod impersonation;
+mod probe;
 mod shield;
 mod token;
 mod trust;
@@ -18,10 +20,12 @@ use rustls::pki_types::CertificateDer;
 use sluice_flowcontrol::User;
 
 use self::certificate::{CREDENTIAL_ID, Certificate};
+pub(crate) use self::front_proxy::FrontProxies;
 use self::impersonation::{Impersonations, REAL_USER};
+pub(crate) use self::probe::Proxy;
 use self::shield::Standing;
 use self::token::{LastToken, Review, Tokens};
-pub(crate) use self::trust::Trust;
+pub(crate) use self::trust::{Authorities, Trust};
 pub(crate) use self::wire::hide_token_protocol;
 use self::wire::{Carrier, IMPERSONATE, REMOTE};
 use crate::cluster::{self, Permission};
@@ -46,11 +50,11 @@ pub(crate) struct Presented {
 }
 
 impl Presented {
-    pub(crate) fn new(network: Network, chain: Option<&[CertificateDer<'static>]>) -> Self {
+    pub(crate) fn new(chain: Option<&[CertificateDer<'static>]>) -> Self {
         Self {
             certificate: chain.and_then(Certificate::new),
             last_token: LastToken::default(),
-            standing: Standing::new(network),
+            standing: Standing::new(),
         }
     }
 }
@@ -58,7 +62,24 @@ impl Presented {
 pub(crate) struct Caller {
     pub(crate) real: Arc<User>,
     pub(crate) impersonated: Option<Impersonated>,
+    /// The aggregator, on its own behalf.
+    pub(crate) is_aggregator: bool,
     proof: Proof,
+}
+
+impl Caller {
+    fn new(real: Arc<User>, proof: Proof) -> Self {
+        Self { real, impersonated: None, is_aggregator: false, proof }
+    }
+
+    /// Also where a front proxy says so.
+    pub(crate) fn is_anonymous(&self) -> bool {
+        match self.proof {
+            Proof::Nothing => true,
+            Proof::Token(..) => false,
+            Proof::Named(..) => self.real.groups.iter().any(|group| group == "system:unauthenticated"),
+        }
+    }
 }
 
 /// Whom a caller asks to be. The server may allow it even where our own review did not.
@@ -72,8 +93,8 @@ pub(crate) struct Impersonated {
 enum Proof {
     Nothing,
     Token(Arc<Review>, Carrier),
-    /// With the headers that name the caller upstream, and the credential under which they count.
-    Certificate(Arc<HeaderMap>, Credential),
+    /// Upstream has to take our word. With the headers that name the caller upstream, and the credential under which they count.
+    Named(Arc<HeaderMap>, Credential),
 }
 
 impl Identity {
@@ -87,10 +108,15 @@ impl Identity {
         }
     }
 
-    pub(crate) async fn identify(&self, presented: &Presented, headers: &HeaderMap) -> Result<Caller, Refusal> {
-        let mut caller = self.authenticate(presented, headers).await?;
+    pub(crate) async fn identify(
+        &self,
+        presented: &Presented,
+        source: Network,
+        headers: &HeaderMap,
+    ) -> Result<Caller, Refusal> {
+        let mut caller = self.authenticate(presented, source, headers).await?;
         let Some(wanted) = impersonation::requested(headers)? else { return Ok(caller) };
-        let verified = if let Proof::Certificate(names, Credential::Own) = &mut caller.proof {
+        let verified = if let Proof::Named(names, Credential::Own) = &mut caller.proof {
             // Impersonation does not nest. The server will see only our credential, so the decision is ours alone.
             Box::pin(self.impersonations.authorize(&caller.real, &wanted)).await?;
             let mut recorded = wanted.clone();
@@ -107,37 +133,46 @@ impl Identity {
     }
 
     /// The first credential that verifies wins, in the server's order.
-    async fn authenticate(&self, presented: &Presented, headers: &HeaderMap) -> Result<Caller, Refusal> {
+    async fn authenticate(
+        &self,
+        presented: &Presented,
+        source: Network,
+        headers: &HeaderMap,
+    ) -> Result<Caller, Refusal> {
         let mut failure = None;
         if let Some(certificate) = &presented.certificate {
-            match certificate.verify(&self.trust) {
-                Ok((real, names)) => {
-                    return Ok(Caller {
-                        real,
-                        impersonated: None,
-                        proof: Proof::Certificate(names, self.trust.credential),
-                    });
-                }
+            let verdict = certificate.verify(&self.trust);
+            if let Some(user) = verdict.as_proxy.as_ref().and_then(|proxies| proxies.headers.decode(headers)) {
+                return Ok(Caller { is_aggregator: front_proxy::is_aggregator(&user), ..self.named(Arc::new(user))? });
+            }
+            match verdict.as_client.clone() {
+                Ok((real, names)) => return Ok(Caller::new(real, Proof::Named(names, self.trust.credential()))),
                 Err(refusal @ Refusal::Unauthorized(_)) => failure = Some(refusal),
                 Err(refusal) => return Err(refusal),
             }
         }
         for carrier in [Carrier::Header, Carrier::Protocol] {
             let Some(token) = carrier.token(headers) else { continue };
-            match self.tokens.review(&token, &presented.last_token, &presented.standing).await {
-                Ok(review) => {
-                    return Ok(Caller {
-                        real: review.user.clone(),
-                        impersonated: None,
-                        proof: Proof::Token(review, carrier),
-                    });
+            match self.tokens.review(&token, &presented.last_token, (source, &presented.standing)).await {
+                // An extension server could use a token against the cluster, so it only learns whose it was.
+                Ok(review) if self.trust.fronts_extension() => {
+                    return self.named(Box::pin(self.tokens.confirm(&review)).await?.user.clone());
                 }
+                Ok(review) => return Ok(Caller::new(review.user.clone(), Proof::Token(review, carrier))),
                 Err(refusal @ Refusal::Unauthorized(_)) => failure = Some(refusal),
                 Err(refusal) => return Err(refusal),
             }
         }
-        failure
-            .map_or_else(|| Ok(Caller { real: self.anonymous.clone(), impersonated: None, proof: Proof::Nothing }), Err)
+        failure.map_or_else(|| Ok(Caller::new(self.anonymous.clone(), Proof::Nothing)), Err)
+    }
+
+    fn named(&self, user: Arc<User>) -> Result<Caller, Refusal> {
+        let names = self.trust.current().name(&user)?;
+        Ok(Caller::new(user, Proof::Named(Arc::new(names), self.trust.credential())))
+    }
+
+    pub(crate) fn is_front_proxy(&self, presented: &Presented) -> bool {
+        presented.certificate.as_ref().is_some_and(|certificate| certificate.verify(&self.trust).as_proxy.is_some())
     }
 
     /// Rewrites a request's identity headers for upstream. Call it after every other change to them.
@@ -146,7 +181,7 @@ impl Identity {
         let (carrier, credential) = match &caller.proof {
             Proof::Nothing => (None, Credential::Anonymous),
             Proof::Token(_, carrier) => (Some(*carrier), Credential::Callers),
-            Proof::Certificate(_, credential) => (None, *credential),
+            Proof::Named(_, credential) => (None, *credential),
         };
         headers::remove_where(headers, |name| {
             REMOTE.covers(name)
@@ -159,7 +194,7 @@ impl Identity {
         if carrier != Some(Carrier::Header) {
             headers.remove(AUTHORIZATION);
         }
-        if let Proof::Certificate(names, _) = &caller.proof {
+        if let Proof::Named(names, _) = &caller.proof {
             for (name, value) in names.iter() {
                 headers.append(name, value.clone());
             }
@@ -170,8 +205,8 @@ impl Identity {
     /// Checks again before the gateway answers in the server's place, which would have noticed a revoked token.
     pub(crate) async fn confirm(&self, caller: &Caller) -> Result<(), Refusal> {
         match &caller.proof {
-            Proof::Token(review, _) => self.tokens.confirm(review).await,
-            Proof::Nothing | Proof::Certificate(..) => Ok(()),
+            Proof::Token(review, _) => self.tokens.confirm(review).await.map(drop),
+            Proof::Nothing | Proof::Named(..) => Ok(()),
         }
     }
 
@@ -181,9 +216,13 @@ impl Identity {
             self.tokens.evict(review);
         }
     }
+
+    pub(crate) fn permissions(&self) -> Vec<Permission> {
+        permissions(self.trust.credential() == Credential::Own)
+    }
 }
 
-pub(crate) fn permissions(impersonates: bool) -> Vec<Permission> {
+fn permissions(impersonates: bool) -> Vec<Permission> {
     let permission = |verb, group, resource: &str, needed_for| Permission {
         attributes: cluster::attributes(verb, group, resource),
         needed_for,

@@ -2,6 +2,7 @@
 
 mod flow_control;
 mod rules;
+mod upstream;
 
 use std::sync::OnceLock;
 
@@ -13,7 +14,9 @@ pub(crate) use self::flow_control::ClassMetrics;
 use self::flow_control::FlowControlMetrics;
 use self::rules::AllRuleMetrics;
 pub(crate) use self::rules::{Outcome, RuleMetrics};
+pub(crate) use self::upstream::{CredentialMetrics, UpstreamMetrics};
 use crate::queue::Queues;
+use crate::upstream::Upstream;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -24,7 +27,8 @@ pub(crate) struct Metrics {
     requests_by_code: Vec<OnceLock<IntCounter>>,
     pub(crate) client_connections: IntGauge,
     pub(crate) rejected_connections: IntCounter,
-    pub(crate) upstream_connections: IntGauge,
+    pub(crate) upstream: UpstreamMetrics,
+    pub(crate) credentials: CredentialMetrics,
     pub(crate) open_streams: IntGauge,
     pub(crate) rejected_streams: IntCounter,
     pub(crate) stalled_clients: IntCounter,
@@ -33,6 +37,7 @@ pub(crate) struct Metrics {
     pub(crate) config: ReloadMetrics,
 }
 
+#[derive(Clone)]
 pub(crate) struct ReloadMetrics {
     reloads: IntCounterVec,
     last_successful: IntGauge,
@@ -46,7 +51,7 @@ impl ReloadMetrics {
             reloads: register(registry, IntCounterVec::new(reloads, &["result"])),
             last_successful: register(
                 registry,
-                IntGauge::new(last, format!("0 while an older {what} stays in force.")),
+                IntGauge::new(last, format!("0 while an older version of the {what} stays in force.")),
             ),
         };
         metrics.last_successful.set(1);
@@ -57,7 +62,15 @@ impl ReloadMetrics {
     }
 
     pub(crate) fn record(&self, success: bool) {
-        self.last_successful.set(success.into());
+        self.count(success);
+        self.set_current(success);
+    }
+
+    pub(crate) fn set_current(&self, current: bool) {
+        self.last_successful.set(current.into());
+    }
+
+    pub(crate) fn count(&self, success: bool) {
         self.reloads.with_label_values(&[if success { "success" } else { "failure" }]).inc();
     }
 }
@@ -80,6 +93,7 @@ impl Metrics {
         let counters = |name, help, label| register(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
         let build = Opts::new("sluice_build_info", "Always 1.").const_label("version", env!("CARGO_PKG_VERSION"));
         register(&registry, IntGauge::with_opts(build)).set(1);
+        let credentials = CredentialMetrics::new(&registry);
         Self {
             flow_control: FlowControlMetrics::new(&registry),
             rules: AllRuleMetrics::new(&registry),
@@ -93,10 +107,8 @@ impl Metrics {
                 "sluice_client_connections",
                 "Open connections from clients, apart from tunnels.",
             ),
-            upstream_connections: gauge(
-                "sluice_upstream_connections",
-                "Open connections to API servers, apart from tunnels.",
-            ),
+            upstream: UpstreamMetrics::new(&registry, credentials.clone()),
+            credentials,
             open_streams: gauge(
                 "sluice_open_streams",
                 "Watches, logs, tunnels, and requests that wait for their client.",
@@ -113,12 +125,18 @@ impl Metrics {
         }
     }
 
+    /// For a gauge that exists only under some flag.
+    pub(crate) fn gauge(&self, name: &str, help: &str) -> IntGauge {
+        register(&self.registry, IntGauge::new(name, help))
+    }
+
     pub(crate) fn count_request(&self, status: StatusCode) {
         let counter = &self.requests_by_code[usize::from(status.as_u16())];
         counter.get_or_init(|| self.requests.with_label_values(&[status.as_str()])).inc();
     }
 
-    pub(crate) fn render(&self, queues: &Queues) -> prometheus::Result<String> {
+    pub(crate) fn render(&self, queues: &Queues, upstream: &Upstream) -> prometheus::Result<String> {
+        self.upstream.count_servers(upstream);
         self.flow_control.refresh_limits(queues);
         self.rules.forget_removed();
         TextEncoder::new().encode_to_string(&self.registry.gather())

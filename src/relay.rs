@@ -4,10 +4,11 @@
 //! until it has written a reply out, so a reader that stalled it would hurt its neighbours *behind* the gateway.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::access_log::Record;
 use crate::alarm::Alarm;
@@ -15,12 +16,15 @@ use crate::budget::{Budget, Claim};
 use crate::hold::Hold;
 use crate::replay::Replay;
 use crate::transfer::{Inflow, Outflow, Progress};
-use crate::upstream::Upload;
+use crate::upstream::{Server, Upload};
 
 const MAX_READ_AHEAD: usize = 32 * 1024 * 1024;
 static READ_AHEAD: Budget = Budget::new(256 * 1024 * 1024);
 /// Once half of the budget is spent, a reader that holds some of it may take nothing for only this long.
 const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+/// A watch that has been quiet for this long is between two events.
+const PAUSE: Duration = Duration::from_millis(20);
+const MAX_WAIT_FOR_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -75,6 +79,25 @@ impl Relay {
             sent_at: now,
             replay: (kind == Kind::Replay).then(|| Box::new(Replay::new(now))),
             read_ahead: READ_AHEAD.claim(0),
+        }
+    }
+
+    pub(crate) fn server(&self) -> Option<Arc<Server>> {
+        self.body.server()
+    }
+
+    /// Ends a watch as its server would, if possible between two events.
+    pub(crate) async fn wind_up(&mut self) {
+        let began = Instant::now();
+        while (self.replay.is_some() || self.received_at.elapsed() < PAUSE) && began.elapsed() < MAX_WAIT_FOR_PAUSE {
+            if timeout(PAUSE, &mut *self).await.is_ok() {
+                return;
+            }
+        }
+        // The state is replayed in no order of versions, so a client that resumed from the middle would miss objects.
+        if self.replay.is_none() {
+            self.body.end_here();
+            self.await;
         }
     }
 

@@ -2,7 +2,7 @@
 
 mod file;
 
-use std::net::{SocketAddr, ToSocketAddrs as _};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs as _};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context as _, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{ArgMatches, CommandFactory as _, FromArgMatches as _, ValueEnum, value_parser};
+use ipnet::IpNet;
 use sluice_flowcontrol::scheduler::Seats;
 
 use crate::commands::Cli;
@@ -35,12 +36,38 @@ pub(crate) struct Settings {
     #[arg(long, env = "SLUICE_MAX_CONNECTIONS", value_name = "N", default_value = "100000", value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_connections: u32,
 
+    /// Where a layer-4 balancer connects, beginning each connection with a PROXY protocol header [default: off]
+    #[arg(long, env = "SLUICE_PROXY_PROTOCOL_LISTEN", value_name = "ADDRESS", value_parser = address, help_heading = "Behind a proxy")]
+    pub(crate) proxy_protocol_listen: Option<SocketAddr>,
+    /// Peers whose word on a client's address counts, in a PROXY header or in X-Forwarded-For
+    #[arg(long, env = "SLUICE_TRUSTED_PROXY_CIDR", value_name = "CIDR", num_args = 1.., value_delimiter = ',', value_parser = network, help_heading = "Behind a proxy")]
+    pub(crate) trusted_proxy_cidr: Vec<IpNet>,
+    /// The authorities of front proxies such as the aggregator, which name callers in X-Remote-* [default: the cluster's]
+    #[arg(long, env = "SLUICE_REQUESTHEADER_CLIENT_CA_FILE", value_name = "FILE", help_heading = "Behind a proxy")]
+    pub(crate) requestheader_client_ca_file: Option<PathBuf>,
+    /// The common names that such a proxy's certificate may have [default: any]
+    #[arg(long, env = "SLUICE_REQUESTHEADER_ALLOWED_NAMES", value_name = "NAME", num_args = 1.., value_delimiter = ',', help_heading = "Behind a proxy")]
+    pub(crate) requestheader_allowed_names: Vec<String>,
+
+    /// After SIGTERM, how long to go on accepting clients while /readyz fails
+    #[arg(long, env = "SLUICE_SHUTDOWN_DELAY_DURATION", value_name = "DURATION", default_value = "0s", value_parser = pause, help_heading = "Shutdown")]
+    pub(crate) shutdown_delay_duration: Duration,
+    /// The time over which open streams are ended, at shutdown or when their server is taken out
+    #[arg(long, env = "SLUICE_SHUTDOWN_WATCH_TERMINATION_GRACE_PERIOD", value_name = "DURATION", default_value = "10s", value_parser = pause, help_heading = "Shutdown")]
+    pub(crate) shutdown_watch_termination_grace_period: Duration,
+
     /// The API server, its CA and the gateway's credential [default: as kubectl, else the Pod's own]
     #[arg(long, env = "SLUICE_KUBECONFIG", value_name = "FILE", help_heading = "Upstream")]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// An API server, in place of the kubeconfig's address
+    /// An API server, in place of the kubeconfig's address. Each request goes to the least loaded
     #[arg(long, env = "SLUICE_UPSTREAM", value_name = "URL", num_args = 1.., value_delimiter = ',', help_heading = "Upstream")]
     pub(crate) upstream: Vec<Address>,
+    /// An extension API server to send traffic to. The gateway's own calls still go to the cluster
+    #[arg(long, env = "SLUICE_EXTENSION_UPSTREAM", value_name = "URL", help_heading = "Upstream")]
+    pub(crate) extension_upstream: Option<Address>,
+    /// The authorities of that server's certificate [default: the cluster's]
+    #[arg(long, env = "SLUICE_EXTENSION_CA_FILE", value_name = "FILE", help_heading = "Upstream")]
+    pub(crate) extension_ca_file: Option<PathBuf>,
     /// The API server's own --request-timeout. A request may wait in a queue for a quarter of it
     #[arg(long, env = "SLUICE_REQUEST_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = timeout, help_heading = "Upstream")]
     pub(crate) request_timeout: Duration,
@@ -67,6 +94,9 @@ pub(crate) struct Settings {
     /// A policy file or folder, reloaded when it changes and on SIGHUP
     #[arg(long, env = "SLUICE_POLICY", value_name = "PATH", num_args = 1.., value_delimiter = ',', help_heading = "Flow control")]
     pub(crate) policy: Vec<PathBuf>,
+    /// Follow the cluster's FlowSchemas, priority levels and RequestRules. Files replace them by name
+    #[arg(long, env = "SLUICE_POLICY_FROM_CLUSTER", value_parser = BoolishValueParser::new(), help_heading = "Flow control")]
+    pub(crate) policy_from_cluster: bool,
     /// Of Kubernetes' default objects, keep only the mandatory four
     #[arg(long, env = "SLUICE_NO_DEFAULT_POLICY", value_parser = BoolishValueParser::new(), help_heading = "Flow control")]
     pub(crate) no_default_policy: bool,
@@ -164,16 +194,38 @@ impl Settings {
             matches = parse(file::as_flags(path, &matches).with_context(|| format!("--config {}", path.display()))?)?;
         }
         let settings = Self::from_arg_matches(&matches)?;
+        settings.check()?;
+        Ok(settings)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
         ensure!(
-            settings.tls_cert_file.is_some() == settings.tls_private_key_file.is_some(),
+            self.tls_cert_file.is_some() == self.tls_private_key_file.is_some(),
             "--tls-cert-file and --tls-private-key-file go together"
         );
         ensure!(
-            settings.proxy_client_cert_file.is_some() == settings.proxy_client_key_file.is_some(),
+            self.proxy_client_cert_file.is_some() == self.proxy_client_key_file.is_some(),
             "--proxy-client-cert-file and --proxy-client-key-file go together"
         );
-        ensure!(settings.min_seats <= settings.max_seats, "--min-seats is above --max-seats");
-        Ok(settings)
+        ensure!(
+            self.extension_upstream.is_none() || self.proxy_client_cert_file.is_some(),
+            "--extension-upstream needs --proxy-client-cert-file, since an extension server is sent no token"
+        );
+        ensure!(
+            self.extension_ca_file.is_none() || self.extension_upstream.is_some(),
+            "--extension-ca-file needs --extension-upstream"
+        );
+        ensure!(
+            self.requestheader_allowed_names.iter().all(String::is_empty)
+                || self.requestheader_client_ca_file.is_some(),
+            "--requestheader-allowed-names needs --requestheader-client-ca-file"
+        );
+        ensure!(
+            self.proxy_protocol_listen.is_none() || !self.trusted_proxy_cidr.is_empty(),
+            "--proxy-protocol-listen needs --trusted-proxy-cidr, or anyone could claim any address"
+        );
+        ensure!(self.min_seats <= self.max_seats, "--min-seats is above --max-seats");
+        Ok(())
     }
 
     pub(crate) fn seats(&self) -> Seats {
@@ -191,9 +243,20 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     first.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:8443".to_owned())
 }
 
+fn network(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    network.map_err(|_| "expected an address or a network, such as 192.0.2.0/24".to_owned())
+}
+
 fn seats(text: &str) -> Result<u32, String> {
     let seats = text.parse().ok().filter(|seats| (1..=1_000_000).contains(seats));
     seats.ok_or_else(|| "expected a number from 1 to 1000000".to_owned())
+}
+
+fn pause(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (duration <= Duration::from_secs(3600)).then_some(duration).ok_or_else(|| "expected at most 1h".to_owned())
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

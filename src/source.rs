@@ -1,6 +1,17 @@
-//! Which addresses count as one source.
+//! Which addresses count as one source, and who may say what a source is.
 
 use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+/// The peers of `--trusted-proxy-cidr`.
+pub(crate) struct TrustedProxies(pub(crate) Vec<IpNet>);
+
+impl TrustedProxies {
+    pub(crate) fn include(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(&address))
+    }
+}
 
 /// An IPv4 address, or an IPv6 /64, since one host can use all of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -9,12 +9,15 @@ use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject as _;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer, UnixTime};
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme,
 };
+use x509_parser::prelude::X509Version;
+
+use crate::rotation::Current;
 
 /// A file together with the flag that named it, as errors should show it.
 #[derive(Clone, Copy)]
@@ -52,37 +55,75 @@ pub(crate) fn load_pair(cert: FlagPath<'_>, key: FlagPath<'_>) -> anyhow::Result
     CertifiedKey::from_der(chain, secret, &provider()).with_context(|| format!("{key} does not go with {cert}"))
 }
 
+/// When the first certificate of a chain expires, in seconds since 1970.
+pub(crate) fn chain_expiry(chain: &[CertificateDer<'_>]) -> Option<i64> {
+    chain.iter().filter_map(expiry).min()
+}
+
+/// When the last authority of a bundle expires. During a rotation it also holds one that is on its way out.
+pub(crate) fn bundle_expiry(bundle: &[CertificateDer<'_>]) -> Option<i64> {
+    bundle.iter().filter_map(expiry).max()
+}
+
+fn expiry(certificate: &CertificateDer<'_>) -> Option<i64> {
+    Some(x509_parser::parse_x509_certificate(certificate).ok()?.1.validity().not_after.timestamp())
+}
+
+impl ResolvesServerCert for Current<CertifiedKey> {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.get().clone())
+    }
+}
+
 /// Clients may show any certificate, or none.
-pub(crate) fn gateway_config(pair: CertifiedKey) -> anyhow::Result<ServerConfig> {
+pub(crate) fn gateway_config(pair: Arc<Current<CertifiedKey>>) -> anyhow::Result<ServerConfig> {
     let mut config = server_config(pair, Arc::new(ProofOfKey(provider().signature_verification_algorithms)))?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
 }
 
 /// With `clients`, only their certificates get through the handshake.
-pub(crate) fn webhook_config(pair: CertifiedKey, clients: Option<Verifier>) -> anyhow::Result<ServerConfig> {
-    server_config(pair, clients.map_or_else(WebPkiClientVerifier::no_client_auth, |Verifier(verifier)| verifier))
+pub(crate) fn webhook_config(
+    pair: Arc<Current<CertifiedKey>>,
+    clients: Option<Verifier>,
+) -> anyhow::Result<ServerConfig> {
+    server_config(pair, clients.map_or_else(WebPkiClientVerifier::no_client_auth, |clients| clients.verifier))
 }
 
-fn server_config(pair: CertifiedKey, clients: Arc<dyn ClientCertVerifier>) -> anyhow::Result<ServerConfig> {
+fn server_config(
+    pair: Arc<Current<CertifiedKey>>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> anyhow::Result<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(builder.with_client_cert_verifier(clients).with_cert_resolver(Arc::new(SingleCertAndKey::from(pair))))
+    Ok(builder.with_client_cert_verifier(clients).with_cert_resolver(pair))
 }
 
 /// Verifies client certificates against a bundle of authorities.
 #[derive(Clone)]
-pub(crate) struct Verifier(pub(crate) Arc<dyn ClientCertVerifier>);
+pub(crate) struct Verifier {
+    verifier: Arc<dyn ClientCertVerifier>,
+    authorities: Arc<[CertificateDer<'static>]>,
+}
 
 impl Verifier {
     pub(crate) fn from_pem(pem: &[u8]) -> anyhow::Result<Self> {
-        let mut roots = RootCertStore::empty();
-        parse_certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-        Ok(Self(WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?))
+        let (authorities, mut roots) = (parse_certificates(pem)?, RootCertStore::empty());
+        authorities.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
+        Ok(Self { verifier, authorities: authorities.into() })
     }
 
-    pub(crate) fn load(flag: &'static str, path: Option<&Path>) -> anyhow::Result<Option<Self>> {
-        let Some(file) = path.map(|path| FlagPath(flag, path)) else { return Ok(None) };
-        Self::from_pem(&file.read()?).with_context(|| file.to_string()).map(Some)
+    pub(crate) fn load(file: FlagPath<'_>) -> anyhow::Result<Self> {
+        Self::from_pem(&file.read()?).with_context(|| file.to_string())
+    }
+
+    pub(crate) fn authorities(&self) -> &[CertificateDer<'static>] {
+        &self.authorities
+    }
+
+    pub(crate) fn verify(&self, chain: &[CertificateDer<'_>], now: UnixTime) -> Result<(), rustls::Error> {
+        let (leaf, intermediates) = chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
+        self.verifier.verify_client_cert(leaf, intermediates, now).map(drop)
     }
 }
 
@@ -115,6 +156,10 @@ impl ClientCertVerifier for ProofOfKey {
         cert: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        // rustls cannot read an older certificate. It proves nothing, but gets as far as the 401 that names its version.
+        if x509_parser::parse_x509_certificate(cert).is_ok_and(|(_, parsed)| parsed.version() != X509Version::V3) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         rustls::crypto::verify_tls12_signature(message, cert, signature, &self.0)
     }
 

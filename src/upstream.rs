@@ -1,23 +1,35 @@
-//! Sends requests to the API servers.
+//! Sends requests to the API servers, each to the least loaded of those that are ready.
 
 mod connect;
 mod credentials;
+mod health;
 mod lane;
+mod roster;
+mod server;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::future::poll_fn;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 
-use anyhow::Context as _;
+use arc_swap::ArcSwap;
 use http::header::VIA;
-use http::{HeaderValue, Request, Response, request};
-use prometheus::IntGauge;
+use http::{HeaderMap, HeaderValue, Request, Response, request};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
 pub(crate) use self::connect::Address;
-pub(crate) use self::credentials::{Credential, Credentials, ProxyCertificate};
+pub(crate) use self::credentials::{Access, Credential, Credentials, ProxyCertificate};
+pub(crate) use self::health::State;
 pub(crate) use self::lane::Lease;
-use self::lane::{Lane, PendingHead};
+use self::lane::PendingHead;
+pub(crate) use self::server::Server;
+use crate::metrics::UpstreamMetrics;
 use crate::transfer::{Broken, Inflow, Outflow};
+
+pub(crate) const OWN_AGENT: HeaderValue = HeaderValue::from_static(concat!("sluice/", env!("CARGO_PKG_VERSION")));
+/// Names this process, so that it knows its own requests if they come back to it.
+static OWN_HOP: LazyLock<HeaderValue> =
+    LazyLock::new(|| format!("1.1 sluice-{:08x}", fastrand::u32(..)).try_into().expect("it is plain text"));
 
 /// Enough for a connection that was closing, and a second one like it.
 const ATTEMPTS: usize = 4;
@@ -44,18 +56,14 @@ pub(crate) enum UpstreamError {
 }
 
 pub(crate) struct Upstream {
-    backends: Vec<Backend>,
-    turn: AtomicUsize,
-    pub(crate) credentials: Credentials,
-    /// Names this process, so that it knows its own requests if they come back to it.
-    via: HeaderValue,
-    connections: IntGauge,
-}
-
-struct Backend {
-    address: Address,
-    /// One set for each thread, so that no connection is shared between threads.
-    lanes: Vec<[Arc<Lane>; Credential::ALL.len()]>,
+    addresses: watch::Sender<Vec<Address>>,
+    /// Stands in while no address is given.
+    default: Option<Address>,
+    /// Never empty.
+    servers: ArcSwap<Vec<Arc<Server>>>,
+    credentials: Credentials,
+    threads: usize,
+    metrics: UpstreamMetrics,
 }
 
 /// Which connections a request may use.
@@ -66,6 +74,8 @@ pub(crate) struct Route {
     pub(crate) wire: Wire,
     /// Doing it twice does no harm.
     pub(crate) repeatable: bool,
+    /// It may stay open for long.
+    pub(crate) stream: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,27 +126,40 @@ impl Call {
     }
 }
 
+/// Whether this very gateway sent the request.
+pub(crate) fn is_own(head: &request::Parts) -> bool {
+    head.headers.get_all(VIA).iter().any(|via| memchr::memmem::find(via.as_bytes(), OWN_HOP.as_bytes()).is_some())
+}
+
 impl Upstream {
-    pub(crate) fn new(
-        addresses: Vec<Address>,
+    /// Must be called on the control thread, which will probe the servers. There must be an address or a default.
+    pub(crate) async fn start(
+        addresses: &[Address],
+        default: Option<Address>,
         credentials: Credentials,
         threads: usize,
-        connections: IntGauge,
-    ) -> anyhow::Result<Self> {
-        let lanes = || (0..threads).map(|_| Credential::ALL.map(|_| Arc::default())).collect();
-        let backends = addresses.into_iter().map(|address| Backend { address, lanes: lanes() }).collect();
-        let via = format!("1.1 sluice-{:08x}", fastrand::u32(..)).try_into().context("naming this gateway")?;
-        Ok(Self { backends, turn: AtomicUsize::new(0), credentials, via, connections })
+        metrics: UpstreamMetrics,
+    ) -> Arc<Self> {
+        let (given, servers) = (watch::Sender::default(), ArcSwap::default());
+        let upstream = Arc::new(Self { addresses: given, default, servers, credentials, threads, metrics });
+        upstream.set_addresses(addresses).expect("there is an address or a default");
+        upstream.resolve(State::Ready).await;
+        upstream
     }
 
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.backends.iter().map(|backend| &backend.address)
+    pub(crate) fn addresses(&self) -> Vec<Address> {
+        self.addresses.borrow().clone()
     }
 
-    /// Whether this very gateway sent the request.
-    pub(crate) fn is_own(&self, head: &request::Parts) -> bool {
-        let own = self.via.as_bytes();
-        head.headers.get_all(VIA).iter().any(|via| via.as_bytes().windows(own.len()).any(|hop| hop == own))
+    pub(crate) fn set_addresses(&self, given: &[Address]) -> anyhow::Result<()> {
+        let addresses = if given.is_empty() { self.default.as_slice() } else { given };
+        anyhow::ensure!(!addresses.is_empty(), "upstream is empty, and the kubeconfig's server is not an https URL");
+        self.addresses.send_replace(addresses.to_vec());
+        Ok(())
+    }
+
+    pub(crate) fn servers(&self) -> Vec<Arc<Server>> {
+        self.servers.load().to_vec()
     }
 
     /// Sends a request and returns its reply's head, with the upload if that is still going.
@@ -150,35 +173,92 @@ impl Upstream {
         mut body: Inflow,
         mut wait: impl FnMut(&mut Call, &mut Context<'_>) -> Poll<Result<Response<Inflow>, UpstreamError>>,
     ) -> Result<(Response<Inflow>, Option<Box<Upload>>), UpstreamError> {
-        head.headers.append(VIA, self.via.clone());
-        if route.credential == Credential::Own {
-            self.credentials.authorize(&mut head.headers).await?;
-        }
-        let first = if self.backends.len() > 1 { self.turn.fetch_add(1, Ordering::Relaxed) } else { 0 };
-        let mut attempt = 0;
+        self.sign(route, &mut head.headers).await?;
+        let (mut tried, mut unreached) = (Vec::new(), 0);
         loop {
-            let backend = &self.backends[first.wrapping_add(attempt) % self.backends.len()];
-            attempt += 1;
-            let lane = &backend.lanes[route.thread][route.credential as usize];
-            let link = match lane.link(self, &backend.address, route).await {
-                Ok(link) => link,
-                Err(_) if attempt < self.backends.len() => continue,
-                Err(error) => return Err(error),
+            let (server, choices) = self.choose(route, &tried);
+            let linked = tokio::select! {
+                biased;
+                linked = self.link(&server, route) => linked,
+                cause = self.given_up(&server), if choices > 1 => Err(UpstreamError::Unprocessed(cause)),
             };
-            let replica = body.replica();
-            let result = match link.start(&backend.address, Request::from_parts(head.clone(), ()), body) {
-                Ok(mut call) => std::future::poll_fn(|cx| wait(&mut call, cx)).await.map(|reply| (reply, call.upload)),
-                Err(error) => Err(error),
-            };
-            let again = match &result {
-                Err(UpstreamError::Unprocessed(_)) => true,
-                Err(UpstreamError::Lost(_)) => route.repeatable,
-                _ => false,
-            };
-            match replica {
-                Some(replica) if again && attempt < ATTEMPTS + self.backends.len() => body = replica,
-                _ => return result,
+            match linked {
+                Ok(lease) => {
+                    let replica = body.replica();
+                    let result = match lease.start(Request::from_parts(head.clone(), ()), body) {
+                        Ok(mut call) => tokio::select! {
+                            biased;
+                            reply = poll_fn(|cx| wait(&mut call, cx)) => reply.map(|reply| (reply, call.upload)),
+                            cause = self.given_up(&server), if choices > 1 && route.repeatable && replica.is_some() => {
+                                Err(UpstreamError::Lost(cause))
+                            }
+                        },
+                        Err(error) => Err(error),
+                    };
+                    let again = result.as_ref().is_err_and(|error| self.may_repeat(&server, route, error));
+                    match replica {
+                        Some(replica) if again && tried.len() + 1 < ATTEMPTS + choices => body = replica,
+                        _ => return result,
+                    }
+                }
+                Err(error) => {
+                    self.mark(&server, State::Unreachable, &error.to_string());
+                    unreached += 1;
+                    if unreached >= choices {
+                        return Err(error);
+                    }
+                }
             }
+            self.metrics.retries.inc();
+            tried.push(server);
+        }
+    }
+
+    async fn sign(&self, route: Route, headers: &mut HeaderMap) -> Result<(), UpstreamError> {
+        headers.append(VIA, OWN_HOP.clone());
+        if route.credential == Credential::Own { self.credentials.authorize(headers).await } else { Ok(()) }
+    }
+
+    /// Also returns how many servers there are.
+    fn choose(&self, route: Route, tried: &[Arc<Server>]) -> (Arc<Server>, usize) {
+        let servers = self.servers.load();
+        if let [only] = servers.as_slice() {
+            return (only.clone(), 1);
+        }
+        let now = Instant::now();
+        let rank =
+            |server: &&Arc<Server>| server.rank(route.stream, tried.iter().any(|it| Arc::ptr_eq(it, server)), now);
+        (servers.iter().min_by_key(rank).expect("there is always a server").clone(), servers.len())
+    }
+
+    async fn link(&self, server: &Arc<Server>, route: Route) -> Result<Lease, UpstreamError> {
+        let lane = server.lane(route.thread, route.credential, &self.credentials);
+        lane.link(self, server.take(route.stream), route).await
+    }
+
+    /// Returns once `server` has gone silent while another has not, which is sooner than its connections would break.
+    async fn given_up(&self, server: &Server) -> String {
+        let another_answers = || self.servers.load().iter().any(|other| other.state() != State::Unreachable);
+        loop {
+            Box::pin(sleep(roster::PROBE_PERIOD / 2)).await;
+            if server.state() == State::Unreachable && another_answers() {
+                return format!("{server} stopped answering");
+            }
+        }
+    }
+
+    fn may_repeat(&self, server: &Server, route: Route, error: &UpstreamError) -> bool {
+        // Only what no caller can bring about ejects a server. A status does not, nor does a connection that a proxied
+        // Pod may have broken.
+        if let (UpstreamError::Lost(cause), Wire::Shared) = (error, route.wire) {
+            self.mark(server, State::Unreachable, cause);
+        }
+        matches!(error, UpstreamError::Unprocessed(_)) || route.repeatable && matches!(error, UpstreamError::Lost(_))
+    }
+
+    fn mark(&self, server: &Server, state: State, cause: &str) {
+        if server.turn(state, cause) == State::Ready && state != State::Ready {
+            self.metrics.ejections.inc();
         }
     }
 }

@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster;
-use crate::downstream::Door;
+use crate::downstream::{self, Entrance, Guest};
 use crate::gateway::Gateway;
 
 /// An object and its old version, each at the server's limit of 3 MiB, in JSON that spends six bytes on a `<`.
@@ -38,7 +38,7 @@ struct Webhook {
 }
 
 /// Must run on the control thread, which only moves the bytes: reviews are parsed and judged on the blocking pool.
-pub(crate) async fn serve(gateway: &'static Gateway, door: Arc<Door>, client: kube::Client) {
+pub(crate) async fn serve(gateway: &'static Gateway, entrance: Entrance, client: kube::Client) {
     let webhook = Arc::new(Webhook { gateway, own_name: OnceLock::new(), turns: Semaphore::new(MAX_AT_ONCE) });
     tokio::spawn(learn_own_name(webhook.clone(), client));
     let routes = Router::new()
@@ -47,10 +47,10 @@ pub(crate) async fn serve(gateway: &'static Gateway, door: Arc<Door>, client: ku
         .layer(middleware::from_fn_with_state(webhook.clone(), in_turn))
         .with_state(webhook);
     loop {
-        let (visitor, service) = (door.next().await, TowerToHyperService::new(routes.clone()));
+        let (visitor, service) = (entrance.next().await, TowerToHyperService::new(routes.clone()));
         let source = visitor.address;
         let conversation = async move {
-            let (stream, _place) = visitor.greet(TIMEOUT).await?;
+            let Guest { stream, place: _place, .. } = visitor.greet(TIMEOUT).await?;
             let mut builder = Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
             anyhow::Ok(builder.serve_connection(TokioIo::new(stream), service).await?)
@@ -80,7 +80,8 @@ async fn in_turn(State(webhook): State<Arc<Webhook>>, request: Request, next: Ne
         let _turn = webhook.turns.acquire().await;
         next.run(request).await
     };
-    timeout(TIMEOUT, answer).await.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response())
+    let reply = timeout(TIMEOUT, answer).await.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response());
+    downstream::last_if_leaving(webhook.gateway, reply)
 }
 
 async fn admit(State(webhook): State<Arc<Webhook>>, body: Bytes) -> Response {

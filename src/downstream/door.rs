@@ -1,7 +1,7 @@
-//! Bounds the connections of a listener, and those among them that have yet to finish their handshake.
+//! Bounds the connections of some listeners, and those among them that have yet to finish their handshake.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,14 +15,14 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::HANDSHAKE_TIMEOUT;
+use super::{HANDSHAKE_TIMEOUT, proxy_protocol};
 use crate::caps::{Caps, Place};
 use crate::keepalive;
-use crate::source::Network;
+use crate::rotation::Current;
+use crate::source::{Network, TrustedProxies};
 
 pub(crate) struct Door {
-    listener: TcpListener,
-    tls: TlsAcceptor,
+    tls: Arc<Current<ServerConfig>>,
     connections: Arc<Caps>,
     /// In order of arrival. Dropping one's sender ends it.
     handshakes: Mutex<(u64, BTreeMap<u64, oneshot::Sender<()>>)>,
@@ -30,38 +30,52 @@ pub(crate) struct Door {
     turned_away: IntCounter,
 }
 
+/// One listener of a door.
+pub(crate) struct Entrance {
+    door: Arc<Door>,
+    listener: TcpListener,
+    /// If set, only these may connect, and they begin with a PROXY protocol header.
+    balancers: Option<&'static TrustedProxies>,
+}
+
 /// A connection that has been let in, and can be moved to any thread.
 pub(crate) struct Visitor {
-    pub(crate) address: SocketAddr,
+    pub(crate) address: IpAddr,
     socket: std::net::TcpStream,
     place: Place,
+    from_balancer: bool,
     door: Arc<Door>,
 }
 
-impl Door {
-    pub(crate) fn new(
-        listener: TcpListener,
-        tls: ServerConfig,
-        max_connections: u32,
-        turned_away: IntCounter,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            listener,
-            tls: Arc::new(tls).into(),
-            connections: Caps::new(max_connections, u32::MAX),
-            handshakes: Mutex::default(),
-            max_handshakes: (max_connections as usize / 2).clamp(1, 4096),
-            turned_away,
-        })
+pub(crate) struct Guest {
+    pub(crate) stream: TlsStream<TcpStream>,
+    /// The client's, also behind a balancer.
+    pub(crate) address: IpAddr,
+    /// To be kept for as long as the connection.
+    pub(crate) place: Place,
+}
+
+impl Entrance {
+    pub(crate) fn direct(door: Arc<Door>, listener: TcpListener) -> Self {
+        Self { door, listener, balancers: None }
     }
 
-    pub(crate) async fn next(self: &Arc<Self>) -> Visitor {
+    pub(crate) fn behind(balancers: &'static TrustedProxies, door: Arc<Door>, listener: TcpListener) -> Self {
+        Self { door, listener, balancers: Some(balancers) }
+    }
+
+    pub(crate) async fn next(&self) -> Visitor {
         loop {
-            match self.listener.accept().await.and_then(|(socket, address)| Ok((socket.into_std()?, address))) {
-                Ok((socket, address)) => match self.connections.count(Network::of(address.ip())) {
-                    (place, None) => return Visitor { address, socket, place, door: self.clone() },
-                    (_, Some(_)) => self.turned_away.inc(),
-                },
+            match self.listener.accept().await.and_then(|(socket, peer)| Ok((socket.into_std()?, peer.ip()))) {
+                Ok((socket, address)) => {
+                    let (address, from_balancer) = (address.to_canonical(), self.balancers.is_some());
+                    if self.balancers.is_some_and(|balancers| !balancers.include(address)) {
+                        tracing::debug!(source = %address, "closing a connection from outside --trusted-proxy-cidr");
+                        self.door.turned_away.inc();
+                    } else if let Some(place) = self.door.place_for((!from_balancer).then_some(address)) {
+                        return Visitor { address, socket, place, from_balancer, door: self.door.clone() };
+                    }
+                }
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     // Usually out of descriptors, which trying again at once would not mend.
@@ -70,6 +84,24 @@ impl Door {
                 }
             }
         }
+    }
+}
+
+impl Door {
+    pub(crate) fn new(tls: Arc<Current<ServerConfig>>, max_connections: u32, turned_away: IntCounter) -> Arc<Self> {
+        Arc::new(Self {
+            tls,
+            connections: Caps::new(max_connections, u32::MAX),
+            handshakes: Mutex::default(),
+            max_handshakes: (max_connections as usize / 2).clamp(1, 4096),
+            turned_away,
+        })
+    }
+
+    /// `source` is unknown until a balancer has named it.
+    fn place_for(&self, source: Option<IpAddr>) -> Option<Place> {
+        let (place, full) = self.connections.count(source.map(Network::of));
+        full.inspect(|_| self.turned_away.inc()).is_none().then_some(place)
     }
 
     /// Where there are too many the oldest goes. Refusing the newest would let idle sockets lock everybody out.
@@ -87,17 +119,28 @@ impl Door {
 }
 
 impl Visitor {
-    /// The place is to be kept for as long as the connection. It closes if its peer takes nothing for `stall_limit`.
-    pub(crate) async fn greet(self, stall_limit: Duration) -> anyhow::Result<(TlsStream<TcpStream>, Place)> {
-        let socket = TcpStream::from_std(self.socket)?;
+    /// The connection closes if its peer takes nothing for `stall_limit`.
+    pub(crate) async fn greet(self, stall_limit: Duration) -> anyhow::Result<Guest> {
+        let Self { mut address, socket, mut place, from_balancer, door } = self;
+        let mut socket = TcpStream::from_std(socket)?;
         keepalive::tune(&socket)?;
         keepalive::limit_stall(&socket, stall_limit)?;
-        let (serial, ended) = self.door.begin_handshake();
-        let handshake = tokio::select! {
-            handshake = timeout(HANDSHAKE_TIMEOUT, self.door.tls.accept(socket)) => handshake,
+        let greeting = async {
+            if from_balancer {
+                let source = proxy_protocol::read_source(&mut socket).await.context("PROXY protocol header")?;
+                address = source.map_or(address, |source| source.to_canonical());
+                drop(place);
+                place = door.place_for(Some(address)).context("there are too many connections")?;
+            }
+            let tls = TlsAcceptor::from(door.tls.get().clone());
+            Ok(Guest { stream: tls.accept(socket).await.context("TLS handshake")?, address, place })
+        };
+        let (serial, ended) = door.begin_handshake();
+        let greeted = tokio::select! {
+            greeted = timeout(HANDSHAKE_TIMEOUT, greeting) => greeted,
             _ = ended => bail!("its TLS handshake was the oldest of too many"),
         };
-        self.door.handshakes.lock().1.remove(&serial);
-        Ok((handshake?.context("TLS handshake")?, self.place))
+        door.handshakes.lock().1.remove(&serial);
+        greeted?
     }
 }

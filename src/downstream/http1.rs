@@ -1,9 +1,12 @@
 //! A client's HTTP/1.1 connection.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Request;
+use futures_util::TryFutureExt as _;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -19,6 +22,10 @@ use crate::transfer::Inflow;
 /// What an aborted reply has left to deliver the part that was already on its way.
 const ABORT_GRACE: Duration = Duration::from_millis(500);
 
+/// HTTP/1.1 cannot announce the close of an idle connection, and a write that crosses it fails. In this time, busy
+/// connections are told in a reply.
+const IDLE_GRACE: Duration = Duration::from_secs(1);
+
 pub(super) async fn serve(
     gateway: &'static Gateway,
     peer: Arc<Peer>,
@@ -29,7 +36,7 @@ pub(super) async fn serve(
         let (head, reply) = oneshot::channel();
         let responder = Responder::Http1 { head, upgrade: request.extensions_mut().remove(), aborted: aborted.clone() };
         gateway.spawn(peer.clone(), request.map(Inflow::from), responder);
-        reply
+        reply.map_ok(|reply| last_if_leaving(gateway, reply))
     });
     let mut builder = Builder::new();
     // hyper counts the time between requests towards the head's, so this is also the idle time-out.
@@ -39,8 +46,28 @@ pub(super) async fn serve(
         aborted.notified().await;
         tokio::time::sleep(ABORT_GRACE).await;
     };
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    let served = async {
+        let closing = async {
+            gateway.shutdown.closing().await;
+            tokio::time::sleep(IDLE_GRACE).await;
+        };
+        tokio::select! {
+            ended = &mut connection => return ended,
+            () = closing => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await
+    };
     tokio::select! {
-        ended = builder.serve_connection(TokioIo::new(stream), service).with_upgrades() => Ok(ended?),
+        ended = served => Ok(ended?),
         () = cut_off => Ok(()),
     }
+}
+
+/// During shutdown, tells the client not to use this connection again.
+pub(crate) fn last_if_leaving<B>(gateway: &Gateway, mut reply: Response<B>) -> Response<B> {
+    if gateway.shutdown.has_begun() && !reply.status().is_informational() {
+        let _ = reply.headers_mut().try_insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    reply
 }

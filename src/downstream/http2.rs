@@ -1,8 +1,10 @@
 //! A client's HTTP/2 connection.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt as _;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
@@ -38,11 +40,17 @@ pub(super) async fn serve(
     let mut connection = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
     let pings = connection.ping_pong().expect("taken once");
     let requests = async {
-        while let Some(accepted) = connection.accept().await {
-            let (request, stream) = accepted?;
-            gateway.spawn(peer.clone(), request.map(Inflow::from), Responder::Http2(stream));
+        let mut closing = pin!(gateway.shutdown.closing().fuse());
+        loop {
+            tokio::select! {
+                biased;
+                accepted = connection.accept() => {
+                    let Some((request, stream)) = accepted.transpose()? else { return Ok(()) };
+                    gateway.spawn(peer.clone(), request.map(Inflow::from), Responder::Http2(stream));
+                }
+                () = &mut closing => connection.graceful_shutdown(),
+            }
         }
-        Ok(())
     };
     tokio::select! {
         biased;

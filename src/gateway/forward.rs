@@ -9,6 +9,7 @@ use sluice_flowcontrol::RequestInfo;
 use tokio::time::Instant;
 
 use super::{Gateway, Reply};
+use crate::access_log::Record;
 use crate::alarm::Alarm;
 use crate::downstream::Peer;
 use crate::headers;
@@ -17,7 +18,7 @@ use crate::identity::{self, Caller};
 use crate::refusal::Refusal;
 use crate::relay::Kind;
 use crate::transfer::Inflow;
-use crate::upstream::{Call, Credential, Route, UpstreamError, Wire};
+use crate::upstream::{Call, Route, UpstreamError, Wire};
 
 impl Gateway {
     pub(super) async fn forward(
@@ -27,15 +28,22 @@ impl Gateway {
         info: &RequestInfo,
         request: Request<Inflow>,
         mut hold: Hold,
-        audit_id: &HeaderValue,
+        record: &Record,
     ) -> Result<Reply, Refusal> {
         let (mut head, body) = request.into_parts();
         let upgrading = headers::upgrade(&head.headers).is_some();
-        headers::forward(&mut head.headers, upgrading, &peer.address_header, audit_id);
+        let named =
+            (record.source != peer.address).then(|| HeaderValue::try_from(record.source.to_string()).ok()).flatten();
+        headers::forward(
+            &mut head.headers,
+            upgrading,
+            named.as_ref().unwrap_or(&peer.address_header),
+            &record.audit_id,
+        );
         let credential = self.identity.present(caller, &mut head.headers);
         let wire = if upgrading || headers::are_bulky(&head.headers) {
             Wire::Dedicated
-        } else if credential == Credential::Anonymous || [info.verb(), info.subresource()].contains(&"proxy") {
+        } else if caller.is_anonymous() || [info.verb(), info.subresource()].contains(&"proxy") {
             Wire::Http1
         } else {
             Wire::Shared
@@ -44,7 +52,10 @@ impl Gateway {
             thread: peer.thread,
             credential,
             wire,
-            repeatable: matches!(head.method, Method::GET | Method::HEAD) && !info.bypasses_flow_control(),
+            // A GET may also run a command, or reach a Pod that does as it likes.
+            repeatable: matches!(head.method, Method::GET | Method::HEAD)
+                && (!info.bypasses_flow_control() || info.subresource() == "log"),
+            stream: info.is_watch() || info.bypasses_flow_control(),
         };
         // A proxied Pod may take as long as it likes.
         let patience = (!info.bypasses_flow_control()).then(|| self.upstream_timeout());

@@ -1,7 +1,5 @@
 //! Where a request meets the RequestRules: when it arrives, and again on each reload while its stream is open.
 
-use std::sync::Arc;
-
 use http::HeaderValue;
 
 use super::Gateway;
@@ -18,19 +16,8 @@ impl Gateway {
         case.map(|case| classifier.rules.judge(&case)).unwrap_or_default()
     }
 
-    /// Returns when a rule says that this stream is to be closed, with that rule's name.
-    pub(super) async fn until_closed(&self, asked: Arc<Asked>) -> String {
-        let mut reloads = self.reloads.subscribe();
-        // It looks at once too, since a rule may have come while the request waited.
-        loop {
-            if let Some(rule) = self.closer_of(&asked) {
-                return rule;
-            }
-            reloads.changed().await.expect("the gateway keeps the sender");
-        }
-    }
-
-    fn closer_of(&self, asked: &Asked) -> Option<String> {
+    /// The name of a rule that says that this stream is to be closed.
+    pub(super) fn closer_of(&self, asked: &Asked) -> Option<String> {
         let case = asked.case(&self.break_glass_groups, self.queues.is_enforcing())?;
         self.classifier.load().rules.closer_of(&case).map(str::to_owned)
     }

@@ -9,10 +9,9 @@ use sha2::{Digest as _, Sha256};
 use sluice_flowcontrol::User;
 use x509_parser::prelude::{AttributeTypeAndValue, X509Certificate, X509Version};
 
+use super::FrontProxies;
 use super::trust::{Trust, Trusted};
-use super::wire::{IMPERSONATE, REMOTE};
 use crate::refusal::Refusal;
-use crate::upstream::Credential;
 
 /// The extra in which the server notes which certificate a caller used.
 pub(super) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
@@ -27,13 +26,16 @@ type Certified = (Arc<User>, Arc<HeaderMap>);
 /// The chain that a connection's client proved to hold the key of.
 pub(super) struct Certificate {
     chain: Vec<CertificateDer<'static>>,
-    verdict: Mutex<Option<Verdict>>,
+    verdict: Mutex<Option<Arc<Verdict>>>,
 }
 
-struct Verdict {
-    under: Arc<Trusted>,
+pub(super) struct Verdict {
+    /// The version of the trust that it rests on.
+    under: u64,
     until: u64,
-    result: Result<Certified, Refusal>,
+    pub(super) as_client: Result<Certified, Refusal>,
+    /// Set if its holder may name other callers.
+    pub(super) as_proxy: Option<Arc<FrontProxies>>,
 }
 
 impl Certificate {
@@ -41,35 +43,43 @@ impl Certificate {
         (!chain.is_empty()).then(|| Self { chain: chain.to_vec(), verdict: Mutex::default() })
     }
 
-    pub(super) fn verify(&self, trust: &Trust) -> Result<Certified, Refusal> {
-        let (trusted, now) = (trust.current(), UnixTime::now());
+    pub(super) fn verify(&self, trust: &Trust) -> Arc<Verdict> {
+        let (version, now) = (trust.version(), UnixTime::now());
         let mut verdict = self.verdict.lock();
-        verdict.take_if(|verdict| !Arc::ptr_eq(&verdict.under, &trusted) || now.as_secs() > verdict.until);
-        let verdict = verdict.get_or_insert_with(|| {
-            let mut until = now.as_secs() + VERDICT_LIFE;
-            let result = self.judge(&trusted, trust.credential, now).map(|(certified, expiry)| {
-                until = until.min(expiry);
-                certified
-            });
-            Verdict { under: trusted.clone(), until, result }
-        });
-        verdict.result.clone()
+        verdict.take_if(|verdict| verdict.under != version || now.as_secs() > verdict.until);
+        verdict.get_or_insert_with(|| Arc::new(self.judge(&trust.current(), version, now))).clone()
     }
 
-    fn judge(&self, trusted: &Trusted, credential: Credential, now: UnixTime) -> Result<(Certified, u64), Refusal> {
-        let (leaf, intermediates) = self.chain.split_first().expect("a chain is never empty");
+    fn judge(&self, trusted: &Trusted, under: u64, now: UnixTime) -> Verdict {
+        let mut until = now.as_secs() + VERDICT_LIFE;
+        let user = self.read().map(|(user, expiry)| {
+            until = if expiry < now.as_secs() { until } else { until.min(expiry) };
+            user
+        });
+        let verified = trusted.clients().and_then(|clients| {
+            clients.verify(&self.chain, now).map_err(|error| bad(&format!("is not accepted: {error}")))
+        });
+        // Until the client authorities are known, it cannot be ruled out that this is an ordinary client.
+        let may_be_client = !matches!(verified, Err(Refusal::Unauthorized(_)));
+        let as_proxy = trusted.front_proxies().filter(|proxies| {
+            user.as_ref().is_ok_and(|user| proxies.allow(&user.name, may_be_client))
+                && proxies.verifier.verify(&self.chain, now).is_ok()
+        });
+        let as_client = user.and_then(|user| {
+            let names = verified.and_then(|()| trusted.name(&user))?;
+            Ok((Arc::new(user), Arc::new(names)))
+        });
+        Verdict { as_proxy: as_proxy.cloned(), as_client, until, under }
+    }
+
+    /// The subject, and when the certificate expires.
+    fn read(&self) -> Result<(User, u64), Refusal> {
+        let leaf = &self.chain[0];
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|_| bad("cannot be parsed"))?;
         if parsed.version() != X509Version::V3 {
             return Err(bad(&format!("is X.509 v{}, and only v3 is supported", parsed.version().0.saturating_add(1))));
         }
-        let verified = trusted.verifier()?.verify_client_cert(leaf, intermediates, now);
-        verified.map_err(|error| bad(&format!("is not accepted: {error}")))?;
-        trusted.can_name_callers()?;
-        let user = subject(&parsed, leaf)?;
-        let names =
-            if credential == Credential::FrontProxy { REMOTE.encode(&user) } else { IMPERSONATE.encode(&user) }?;
-        let expiry = parsed.validity().not_after.timestamp().try_into().unwrap_or(0);
-        Ok(((Arc::new(user), Arc::new(names)), expiry))
+        Ok((subject(&parsed, leaf)?, parsed.validity().not_after.timestamp().try_into().unwrap_or(0)))
     }
 }
 

@@ -33,15 +33,14 @@ pub(super) struct Shield {
 
 /// What the shield knows of one connection.
 pub(super) struct Standing {
-    network: Network,
     has_failed: AtomicBool,
     /// Only this few choose their line at a time, so the first failures move all the others.
     choosing: Semaphore,
 }
 
 impl Standing {
-    pub(super) fn new(network: Network) -> Self {
-        Self { network, has_failed: AtomicBool::new(false), choosing: Semaphore::new(PER_CONNECTION) }
+    pub(super) fn new() -> Self {
+        Self { has_failed: AtomicBool::new(false), choosing: Semaphore::new(PER_CONNECTION) }
     }
 }
 
@@ -53,10 +52,10 @@ impl Shield {
     /// Waits for a turn, and runs `review` with it.
     pub(super) async fn admit<T, F: Future<Output = Result<T, Refusal>>>(
         &self,
-        standing: &Standing,
+        (source, standing): (Network, &Standing),
         review: impl FnOnce(Turn) -> F,
     ) -> Result<T, Refusal> {
-        let line = || (standing.network, standing.has_failed.load(Ordering::Relaxed));
+        let line = || (source, standing.has_failed.load(Ordering::Relaxed));
         let too_many = || Refusal::Limited("too many unknown tokens from this address await review".into());
         let (_place, None) = self.waiting.count(line()) else { return Err(too_many()) };
         let wait = async { (standing.choosing.acquire().await, self.turns.enter(line()).await) };
@@ -96,27 +95,27 @@ mod tests {
 
     use super::*;
 
-    fn connection(source: u8) -> Standing {
-        Standing::new(Network::of(IpAddr::from([192, 0, 2, source])))
+    fn connection(source: u8) -> (Network, Standing) {
+        (Network::of(IpAddr::from([192, 0, 2, source])), Standing::new())
     }
 
     /// Floods with 200 workers for 20 s. Returns the reviews a second, and how long a good token from source 0 waits.
-    async fn flood(connections: Vec<Standing>) -> (u32, Duration) {
+    async fn flood(connections: Vec<(Network, Standing)>) -> (u32, Duration) {
         let (shield, reviews) = (Shield::new(), AtomicU32::new(0));
         let fail = |turn| {
             reviews.fetch_add(1, Ordering::Relaxed);
             tokio::spawn(penalize(turn));
             std::future::ready(Err::<(), _>(Refusal::Unauthorized(String::new())))
         };
-        let worker = async |standing| {
+        let worker = async |(source, standing): &(Network, Standing)| {
             loop {
-                let _ = shield.admit(standing, fail).await;
+                let _ = shield.admit((*source, standing), fail).await;
             }
         };
         let newcomer = async {
             sleep(Duration::from_secs(10)).await;
-            let start = Instant::now();
-            shield.admit(&connection(0), |_| async { Ok(()) }).await.unwrap();
+            let (start, (source, standing)) = (Instant::now(), connection(0));
+            shield.admit((source, &standing), |_| async { Ok(()) }).await.unwrap();
             start.elapsed()
         };
         let workers = join_all(connections.iter().cycle().take(200).map(&worker));

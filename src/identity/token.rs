@@ -24,12 +24,15 @@ use tokio::time::Instant;
 use super::shield::{self, Shield, Standing};
 use crate::cluster;
 use crate::refusal::Refusal;
+use crate::source::Network;
 use crate::turnstile::Turn;
 
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
 const EXPIRE_AFTER: Duration = Duration::from_secs(120);
 /// How old a verdict may be when the gateway answers by it. It is also the pause after a failed refresh.
 const FRESH: Duration = Duration::from_secs(10);
+/// The pause after a failed review, where a caller cannot be served without a new one.
+const RETRY: Duration = Duration::from_secs(1);
 const GOOD_BYTES: u64 = 128 * 1024 * 1024;
 const BAD_TOKENS: usize = 16_384;
 const MAX_REFRESHING: usize = 8;
@@ -89,7 +92,12 @@ impl Tokens {
         }
     }
 
-    pub(super) async fn review(self: &Arc<Self>, token: &[u8], last: &LastToken, standing: &Standing) -> Outcome {
+    pub(super) async fn review(
+        self: &Arc<Self>,
+        token: &[u8],
+        last: &LastToken,
+        standing: (Network, &Standing),
+    ) -> Outcome {
         let usable = |review: &&Arc<Review>| {
             review.token.as_bytes() == token
                 && !review.withdrawn.load(Ordering::Relaxed)
@@ -103,7 +111,7 @@ impl Tokens {
         Ok(review)
     }
 
-    async fn look_up(self: &Arc<Self>, token: &[u8], standing: &Standing) -> Outcome {
+    async fn look_up(self: &Arc<Self>, token: &[u8], standing: (Network, &Standing)) -> Outcome {
         let token = str::from_utf8(token)
             .ok()
             .filter(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()))
@@ -122,11 +130,12 @@ impl Tokens {
         self.refresh(known, patient).await
     }
 
-    pub(super) async fn confirm(self: &Arc<Self>, review: &Review) -> Result<(), Refusal> {
+    /// A review that is fresh, for where the server will not check the token after us.
+    pub(super) async fn confirm(self: &Arc<Self>, review: &Review) -> Outcome {
         match self.good.get(&review.digest) {
-            Some(known) if known.at.elapsed() < FRESH => Ok(()),
-            Some(known) => self.refresh(known, true).await.map(drop),
-            None => self.ask(review.digest, &review.token, None).await.map(drop),
+            Some(known) if known.at.elapsed() < FRESH => Ok(known),
+            Some(known) if known.refresh_failed_at.lock().is_some_and(|at| at.elapsed() < RETRY) => Err(unavailable()),
+            _ => self.ask(review.digest, &review.token, None).await,
         }
     }
 

@@ -1,139 +1,182 @@
-//! What has to be known of the cluster before certificate callers can be served: whose certificates count, which
-//! headers the server takes as identity, and that it believes ours.
+//! What has to be known before callers can be named upstream: whose certificates count, which headers the server
+//! takes as identity, and that it believes ours.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use arc_swap::{ArcSwap, Guard};
-use http::{HeaderName, Request};
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use arc_swap::Guard;
+use http::{HeaderMap, HeaderName};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
-use rustls::server::danger::ClientCertVerifier;
 use sluice_flowcontrol::User;
 
+use super::front_proxy::{self, FrontProxies, IdentityHeaders};
+use super::probe::{self, Proxy};
 use super::wire::{Family, IMPERSONATE, REMOTE};
-use crate::cluster::{self, CallError};
+use crate::cluster;
+use crate::metrics::CredentialMetrics;
 use crate::refusal::Refusal;
-use crate::tls::Verifier;
+use crate::rotation::Current;
+use crate::tls::{self, Verifier};
 use crate::upstream::Credential;
 
 pub(super) const NAMESPACE: &str = "kube-system";
 pub(super) const CONFIG_MAP: &str = "extension-apiserver-authentication";
 
+#[derive(Clone, Default)]
+pub(crate) struct Authorities {
+    pub(crate) clients: Option<Verifier>,
+    pub(crate) front_proxies: Option<Arc<FrontProxies>>,
+}
+
 pub(crate) struct Trust {
-    current: ArcSwap<Trusted>,
-    /// From `--client-ca-file`. It replaces the cluster's.
-    own_authorities: Option<Verifier>,
+    /// From flags. Each replaces the cluster's.
+    given: Arc<Current<Authorities>>,
+    learned: Arc<Current<Learned>>,
     client: Client,
-    front_proxy: Option<Client>,
-    /// The credential under which certificate callers are named upstream.
-    pub(super) credential: Credential,
+    /// Without it, callers are named by impersonation.
+    proxy: Option<Proxy>,
+    metrics: CredentialMetrics,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Trusted {
-    verifier: Option<Verifier>,
+struct Learned {
+    authorities: Authorities,
     /// The server has said what is in its ConfigMap, or that we may not know.
     asked: bool,
     /// Upstream takes our word for who is calling.
     believed: bool,
-    /// The two lists below are the server's own, and so complete.
-    knows_headers: bool,
-    identity_headers: Vec<String>,
-    identity_prefixes: Vec<String>,
+    /// The server's own list, and so complete.
+    identity_headers: Option<IdentityHeaders>,
+}
+
+/// What is trusted at one moment.
+pub(super) struct Trusted {
+    given: Guard<Arc<Authorities>>,
+    learned: Guard<Arc<Learned>>,
+    family: &'static Family,
 }
 
 impl Trusted {
-    pub(super) fn verifier(&self) -> Result<&dyn ClientCertVerifier, Refusal> {
-        match &self.verifier {
-            Some(Verifier(verifier)) => Ok(verifier.as_ref()),
-            None if self.asked => {
+    pub(super) fn clients(&self) -> Result<&Verifier, Refusal> {
+        match self.given.clients.as_ref().or(self.learned.authorities.clients.as_ref()) {
+            Some(verifier) => Ok(verifier),
+            None if self.learned.asked => {
                 Err(Refusal::Unauthorized("Sluice knows no authority for client certificates".into()))
             }
             None => Err(Refusal::Unidentified("it has not yet read the cluster's client CA".into())),
         }
     }
 
-    pub(super) fn can_name_callers(&self) -> Result<(), Refusal> {
-        let doubt = || {
-            Refusal::Unidentified("the API server has not shown that it takes the gateway's word for a caller".into())
-        };
-        self.believed.then_some(()).ok_or_else(doubt)
+    pub(super) fn front_proxies(&self) -> Option<&Arc<FrontProxies>> {
+        self.given.front_proxies.as_ref().or(self.learned.authorities.front_proxies.as_ref())
+    }
+
+    /// The headers that name `user` upstream.
+    pub(super) fn name(&self, user: &User) -> Result<HeaderMap, Refusal> {
+        if !self.learned.believed {
+            let doubt = "the API server has not shown that it takes the gateway's word for a caller";
+            return Err(Refusal::Unidentified(doubt.into()));
+        }
+        self.family.encode(user)
     }
 
     pub(super) fn names_identity(&self, name: &HeaderName, credential: Credential) -> bool {
-        // Under our front-proxy certificate, any header that we do not know might be one that the server believes.
-        credential == Credential::FrontProxy && !self.knows_headers && !is_well_known(name)
-            || self.identity_headers.iter().any(|header| header == name.as_str())
-            || self.identity_prefixes.iter().any(|prefix| name.as_str().starts_with(prefix))
+        match &self.learned.identity_headers {
+            Some(headers) => headers.cover(name),
+            // Under our front-proxy certificate, any header that we do not know might be one that the server believes.
+            None => credential == Credential::FrontProxy && !is_well_known(name),
+        }
     }
 }
 
 impl Trust {
-    pub(crate) fn new(client: Client, front_proxy: Option<Client>, own_authorities: Option<Verifier>) -> Self {
-        let trusted = Trusted { verifier: own_authorities.clone(), ..Trusted::default() };
-        let credential = if front_proxy.is_some() { Credential::FrontProxy } else { Credential::Own };
-        Self { current: ArcSwap::from_pointee(trusted), own_authorities, client, front_proxy, credential }
+    pub(crate) fn new(
+        client: Client,
+        proxy: Option<Proxy>,
+        given: Arc<Current<Authorities>>,
+        metrics: CredentialMetrics,
+    ) -> Self {
+        Self { given, learned: Current::new(Learned::default()), client, proxy, metrics }
     }
 
-    pub(super) fn current(&self) -> Guard<Arc<Trusted>> {
-        self.current.load()
+    pub(super) fn current(&self) -> Trusted {
+        let family = if self.credential() == Credential::Own { &IMPERSONATE } else { &REMOTE };
+        Trusted { given: self.given.get(), learned: self.learned.get(), family }
+    }
+
+    /// Rises whenever what is trusted may have changed.
+    pub(super) fn version(&self) -> u64 {
+        self.given.version() + self.learned.version()
+    }
+
+    /// The credential under which callers are named upstream.
+    pub(super) fn credential(&self) -> Credential {
+        if self.proxy.is_none() { Credential::Own } else { Credential::FrontProxy }
+    }
+
+    pub(super) fn fronts_extension(&self) -> bool {
+        self.proxy.as_ref().is_some_and(|proxy| proxy.fronts_extension)
+    }
+
+    /// Returns when there is a new proxy certificate to try out.
+    pub(crate) async fn certificate_changed(&self) {
+        match &self.proxy {
+            Some(proxy) => proxy.changed().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Asks the cluster again. Where it gives no answer, what was known stays.
     pub(crate) async fn refresh(&self) -> anyhow::Result<()> {
-        let mut trusted = Trusted::clone(&self.current());
-        let mut result =
-            self.read_config_map(&mut trusted).await.with_context(|| format!("reading {NAMESPACE}/{CONFIG_MAP}"));
-        if result.is_ok() {
-            result = match &self.front_proxy {
-                Some(client) => probe(client, &REMOTE, &mut trusted).await.context("trying --proxy-client-cert-file"),
-                None if trusted.believed => Ok(()),
-                None => match probe(&self.client, &IMPERSONATE, &mut trusted).await {
-                    // Only a server that has read the headers refuses them. The missing permission is reported at start-up.
-                    Err(error)
-                        if error
-                            .downcast_ref()
-                            .and_then(CallError::code)
-                            .is_some_and(|code| matches!(code, 403 | 404)) =>
-                    {
-                        trusted.believed = true;
-                        Ok(())
-                    }
-                    result => result.context("trying impersonation"),
-                },
-            };
-        }
-        self.current.store(Arc::new(trusted));
+        let mut learned = Learned::clone(&self.learned.get());
+        let result = async {
+            self.read_config_map(&mut learned).await.with_context(|| format!("reading {NAMESPACE}/{CONFIG_MAP}"))?;
+            self.test_our_word(&mut learned).await
+        };
+        let result = result.await;
+        self.learned.set(learned);
         result
     }
 
-    async fn read_config_map(&self, trusted: &mut Trusted) -> anyhow::Result<()> {
-        let data =
-            match cluster::call(Api::<ConfigMap>::namespaced(self.client.clone(), NAMESPACE).get(CONFIG_MAP)).await {
-                Ok(config_map) => config_map.data.unwrap_or_default(),
-                // The missing permission is reported at start-up.
-                Err(error) if matches!(error.code(), Some(403 | 404)) => {
-                    trusted.asked = true;
-                    return Ok(());
-                }
-                Err(error) => return Err(error.into()),
-            };
-        trusted.identity_headers = ["username", "uid", "group"]
-            .map(|kind| header_list(&data, &format!("requestheader-{kind}-headers")))
-            .into_iter()
-            .collect::<anyhow::Result<Vec<_>>>()?
-            .concat();
-        trusted.identity_prefixes = header_list(&data, "requestheader-extra-headers-prefix")?;
-        trusted.knows_headers = true;
-        if self.own_authorities.is_none() {
-            let pem = data.get("client-ca-file").filter(|pem| !pem.is_empty());
-            trusted.verifier =
-                pem.map(|pem| Verifier::from_pem(pem.as_bytes())).transpose().context("client-ca-file")?;
+    async fn test_our_word(&self, learned: &mut Learned) -> anyhow::Result<()> {
+        let Some(proxy) = &self.proxy else {
+            return probe::test_impersonation(&self.client, &mut learned.believed).await;
+        };
+        let given = self.given.get().clone();
+        let clients: Vec<&Verifier> = given.clients.iter().chain(&learned.authorities.clients).collect();
+        proxy.test(&clients, &mut learned.believed).await
+    }
+
+    async fn read_config_map(&self, learned: &mut Learned) -> anyhow::Result<()> {
+        match cluster::call(Api::<ConfigMap>::namespaced(self.client.clone(), NAMESPACE).get(CONFIG_MAP)).await {
+            Ok(config_map) => self.learn(&config_map.data.unwrap_or_default(), learned)?,
+            // The missing permission is reported at start-up.
+            Err(error) if matches!(error.code(), Some(403 | 404)) => {}
+            Err(error) => return Err(error.into()),
         }
-        trusted.asked = true;
+        learned.asked = true;
+        Ok(())
+    }
+
+    fn learn(&self, data: &BTreeMap<String, String>, learned: &mut Learned) -> anyhow::Result<()> {
+        let given = self.given.get();
+        let bundle = |key: &'static str, credential, is_replaced: bool| {
+            let verifier = data.get(key).filter(|pem| !pem.is_empty()).map(|pem| Verifier::from_pem(pem.as_bytes()));
+            if is_replaced {
+                return anyhow::Ok(verifier.and_then(Result::ok));
+            }
+            let verifier = verifier.transpose().context(key)?;
+            self.metrics.expires(credential, verifier.as_ref().and_then(|it| tls::bundle_expiry(it.authorities())));
+            Ok(verifier)
+        };
+        let headers = IdentityHeaders::from_config_map(data)?;
+        let allowed_names = front_proxy::list(data, "requestheader-allowed-names")?;
+        let front_proxies = bundle("requestheader-client-ca-file", "requestheader-ca", given.front_proxies.is_some())?
+            .map(|verifier| Arc::new(FrontProxies { verifier, allowed_names, headers: headers.clone() }));
+        let clients = bundle("client-ca-file", "client-ca", given.clients.is_some())?;
+        (learned.authorities, learned.identity_headers) = (Authorities { clients, front_proxies }, Some(headers));
         Ok(())
     }
 }
@@ -155,38 +198,4 @@ fn is_well_known(name: &HeaderName) -> bool {
     ];
     const PREFIXES: [&str; 6] = ["accept", "content-", "if-", "impersonate-", "kubectl-", "sec-websocket-"];
     NAMES.contains(&name.as_str()) || PREFIXES.iter().any(|prefix| name.as_str().starts_with(prefix))
-}
-
-/// The usual `X-Remote-*` names are left out, since those are always stripped.
-fn header_list(data: &BTreeMap<String, String>, key: &str) -> anyhow::Result<Vec<String>> {
-    let Some(json) = data.get(key).filter(|json| !json.is_empty()) else { return Ok(Vec::new()) };
-    let names: Option<Vec<String>> = serde_json::from_str(json).with_context(|| key.to_owned())?;
-    let names = names.into_iter().flatten().map(|name| name.trim().to_ascii_lowercase());
-    Ok(names.filter(|name| !name.is_empty() && !name.starts_with("x-remote-")).collect())
-}
-
-/// A server that ignored our headers would serve every certificate caller as the gateway, so we ask it who we are.
-async fn probe(client: &Client, family: &Family, trusted: &mut Trusted) -> anyhow::Result<()> {
-    let claimed = User { name: "sluice:probe".into(), groups: vec!["sluice:probes".into()], ..User::default() };
-    let mut request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")
-        .header(http::header::CONTENT_TYPE, "application/json")
-        .body(serde_json::to_vec(&SelfSubjectReview::default())?)?;
-    request.headers_mut().extend(family.encode(&claimed)?);
-    let seen = match cluster::call(client.request::<SelfSubjectReview>(request)).await {
-        Ok(review) => review.status.and_then(|status| status.user_info).unwrap_or_default(),
-        Err(error @ CallError::Refused { code: 401 | 403, .. }) => {
-            trusted.believed = false;
-            return Err(error.into());
-        }
-        Err(error) => return Err(error.into()),
-    };
-    trusted.believed = seen.username.as_ref() == Some(&claimed.name)
-        && seen.groups.as_ref().is_some_and(|groups| groups.contains(&claimed.groups[0]));
-    anyhow::ensure!(
-        trusted.believed,
-        "the API server ignores the {0}user or {0}group header, and takes us for {1:?}",
-        family.0,
-        seen.username.unwrap_or_default()
-    );
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
@@ -12,7 +13,7 @@ use hyper::body::Incoming;
 
 use super::{Broken, Outflow};
 use crate::headers;
-use crate::upstream::Lease;
+use crate::upstream::{Lease, Server};
 
 /// How far a sender may get ahead of us on one stream.
 pub(crate) const STREAM_WINDOW: usize = 1024 * 1024;
@@ -76,6 +77,16 @@ impl Inflow {
             self.finish();
         }
         self
+    }
+
+    /// Where a reply is still coming from.
+    pub(crate) fn server(&self) -> Option<Arc<Server>> {
+        self.lease.as_ref().map(|lease| lease.server().clone())
+    }
+
+    /// Cancels the sender, and takes what has arrived for the whole body.
+    pub(crate) fn end_here(&mut self) {
+        (self.source, self.lease) = (Source::Ended, None);
     }
 
     /// The sender has finished, though some of the body may still be buffered.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use bytes::Bytes;
 use h2::Ping;
 use http::uri::{Authority, PathAndQuery, Scheme};
@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::{Upstream, UpstreamError};
+use super::{Server, Upstream, UpstreamError};
 use crate::headers::{MAX_HEADER_BYTES, MAX_HEADER_COUNT};
 use crate::keepalive;
 use crate::metrics::Counted;
@@ -87,19 +87,17 @@ pub(super) enum Connection {
 }
 
 /// The connection is driven by a task on the calling thread, and closes when its last handle and stream are gone.
-pub(super) async fn open(
-    upstream: &Upstream,
-    address: &Address,
-    tls: Arc<ClientConfig>,
-) -> Result<Connection, UpstreamError> {
+pub(super) async fn open(upstream: &Upstream, server: &Server, tls: ClientConfig) -> Result<Connection, UpstreamError> {
     let opening = async {
-        let (host, port) = address.host_and_port();
-        let name = ServerName::try_from(upstream.credentials.server_name.as_deref().unwrap_or(host).to_owned())?;
-        let socket = TcpStream::connect((host, port)).await?;
+        let host = || server.address.host_and_port().0.to_owned();
+        let name = ServerName::try_from(upstream.credentials.server_name().unwrap_or_else(host))?;
+        ensure!(!server.sockets.is_empty(), "its name does not resolve");
+        let socket = TcpStream::connect(server.sockets.as_slice()).await?;
         keepalive::tune(&socket)?;
         let read_buffer = if tls.alpn_protocols.len() > 1 { SHARED_READ_BUFFER } else { 1 };
-        let stream = TlsConnector::from(tls).connect(name, BufReader::with_capacity(read_buffer, socket)).await?;
-        let counted = Counted::new(&upstream.connections, 1);
+        let stream =
+            TlsConnector::from(Arc::new(tls)).connect(name, BufReader::with_capacity(read_buffer, socket)).await?;
+        let counted = Counted::new(&upstream.metrics.connections, 1);
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             open_http2(stream, counted).await
         } else {
@@ -107,7 +105,7 @@ pub(super) async fn open(
         }
     };
     let opened = tokio::time::timeout(CONNECT_TIMEOUT, opening).await.unwrap_or_else(|_| bail!("timed out"));
-    opened.map_err(|error| UpstreamError::Unprocessed(format!("connecting to {address}: {error:#}")))
+    opened.map_err(|error| UpstreamError::Unprocessed(format!("connecting to {server}: {error:#}")))
 }
 
 async fn open_http2(stream: TlsStream<BufReader<TcpStream>>, counted: Counted) -> anyhow::Result<Connection> {

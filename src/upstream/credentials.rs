@@ -1,9 +1,10 @@
 //! What the gateway shows upstream: nothing, its front-proxy certificate, or its own credential.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, bail};
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::FutureExt as _;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Request, Response};
@@ -14,7 +15,8 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tower::{BoxError, Layer as _, ServiceExt as _};
 
 use super::UpstreamError;
-use crate::tls::{self, FlagPath};
+use crate::rotation::Current;
+use crate::tls;
 
 /// Requests with different credentials never share a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,104 +26,136 @@ pub(crate) enum Credential {
     /// None at all.
     Anonymous,
     FrontProxy,
+    /// A front-proxy certificate that is being tried out.
+    Trial,
     Own,
 }
 
 impl Credential {
-    pub(super) const ALL: [Self; 4] = [Self::Callers, Self::Anonymous, Self::FrontProxy, Self::Own];
+    pub(super) const ALL: [Self; 5] = [Self::Callers, Self::Anonymous, Self::FrontProxy, Self::Trial, Self::Own];
 }
 
-pub(crate) struct ProxyCertificate(CertifiedKey);
+/// How to recognise a server, and the gateway's own credential if that server is to see it.
+pub(crate) struct Access {
+    bare: ClientConfig,
+    own: Option<Own>,
+    server_name: Option<String>,
+}
 
-impl ProxyCertificate {
-    pub(crate) fn load(cert: &Path, key: &Path) -> anyhow::Result<Self> {
-        tls::load_pair(FlagPath("--proxy-client-cert-file", cert), FlagPath("--proxy-client-key-file", key)).map(Self)
+struct Own {
+    tls: ClientConfig,
+    token: Option<AuthLayer>,
+}
+
+impl Access {
+    pub(crate) fn without_user(kubeconfig: &kube::Config) -> anyhow::Result<Self> {
+        let mut config = kubeconfig.clone();
+        config.auth_info = kube::config::AuthInfo::default();
+        let bare = config.rustls_client_config().context("loading the cluster's certificate authority")?;
+        Ok(Self { bare, own: None, server_name: config.tls_server_name })
     }
-}
 
-pub(crate) struct Credentials {
-    bare: Tls,
-    front_proxy: Option<Tls>,
-    own: Tls,
-    own_token: Option<AuthLayer>,
-    pub(super) server_name: Option<String>,
-}
-
-struct Tls {
-    http1: Arc<ClientConfig>,
-    any: Arc<ClientConfig>,
-}
-
-impl Tls {
-    fn new(mut config: ClientConfig) -> Self {
-        // A resumed session would carry the client certificate of whichever connection began it.
-        config.resumption = rustls::client::Resumption::disabled();
-        config.alpn_protocols = vec![b"http/1.1".to_vec()];
-        let http1 = Arc::new(config.clone());
-        config.alpn_protocols.insert(0, b"h2".to_vec());
-        Self { http1, any: Arc::new(config) }
-    }
-}
-
-impl Credentials {
     /// Runs the kubeconfig's exec plugin, if it has one.
-    pub(crate) fn new(kubeconfig: &kube::Config, proxy: Option<ProxyCertificate>) -> anyhow::Result<Self> {
-        if let Some(url) = &kubeconfig.proxy_url {
-            let host = url.host().unwrap_or_default();
-            tracing::warn!(proxy = host, "ignoring the configured proxy: Sluice dials the API server directly");
-        }
+    pub(crate) fn with_user(kubeconfig: &kube::Config) -> anyhow::Result<Self> {
         if kubeconfig.auth_info.impersonate.is_some() {
             bail!("its user has `as`, but the gateway needs a credential that acts as itself");
         }
-        let mut without_user = kubeconfig.clone();
-        without_user.auth_info = kube::config::AuthInfo::default();
-        let bare = without_user.rustls_client_config().context("loading the cluster's certificate authority")?;
-        let own = kubeconfig.rustls_client_config().context("loading the user's client certificate")?;
-        let own_token = kubeconfig.auth_layer().map_err(|error| match error {
+        let access = Self::without_user(kubeconfig)?;
+        let tls = kubeconfig.rustls_client_config().context("loading the user's client certificate")?;
+        let token = kubeconfig.auth_layer().map_err(|error| match error {
             // Its message quotes the plugin's output, which may hold a token.
             kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
                 anyhow!("the user's exec plugin {cmd} failed ({})", out.status)
             }
             error => anyhow!("loading the user's credential: {error}"),
         })?;
-        let front_proxy = proxy.map(|ProxyCertificate(pair)| {
-            let mut config = bare.clone();
-            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
-            Tls::new(config)
-        });
-        Ok(Self {
-            front_proxy,
-            bare: Tls::new(bare),
-            own: Tls::new(own),
-            own_token,
-            server_name: kubeconfig.tls_server_name.clone(),
-        })
+        Ok(Self { own: Some(Own { tls, token }), ..access })
     }
 
-    pub(crate) fn has_front_proxy(&self) -> bool {
-        self.front_proxy.is_some()
+    pub(crate) fn certificate_expiry(&self) -> Option<i64> {
+        let schemes = tls::provider().signature_verification_algorithms.supported_schemes();
+        tls::chain_expiry(&self.own.as_ref()?.tls.client_auth_cert_resolver.resolve(&[], &schemes)?.cert)
+    }
+}
+
+/// A server that took a new certificate for a user's would serve every caller as that user, so it is tried out first.
+#[derive(Clone)]
+pub(crate) struct ProxyCertificate {
+    pub(crate) on_file: Arc<Current<CertifiedKey>>,
+    pub(crate) in_use: Arc<Current<CertifiedKey>>,
+}
+
+impl ProxyCertificate {
+    pub(crate) fn new(on_file: Arc<Current<CertifiedKey>>) -> Self {
+        Self { in_use: Current::new(on_file.get().clone()), on_file }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Credentials {
+    pub(crate) access: Arc<Current<Access>>,
+    pub(crate) front_proxy: Option<ProxyCertificate>,
+}
+
+impl Credentials {
+    pub(super) fn has_own(&self) -> bool {
+        self.access.get().own.is_some()
     }
 
-    pub(super) fn tls(&self, credential: Credential, http1_only: bool) -> Arc<ClientConfig> {
-        let tls = match credential {
-            Credential::Callers | Credential::Anonymous => &self.bare,
-            Credential::FrontProxy => self.front_proxy.as_ref().expect("only used where a proxy certificate is set"),
-            Credential::Own => &self.own,
+    /// Rises whenever a connection with this credential would be opened differently.
+    pub(super) fn version(&self, credential: Credential) -> u64 {
+        self.access.version() + self.proxy_pair(credential).map_or(0, Current::version)
+    }
+
+    fn proxy_pair(&self, credential: Credential) -> Option<&Current<CertifiedKey>> {
+        match (credential, self.front_proxy.as_ref()?) {
+            (Credential::FrontProxy, certificate) => Some(&certificate.in_use),
+            (Credential::Trial, certificate) => Some(&certificate.on_file),
+            _ => None,
+        }
+    }
+
+    pub(super) fn server_name(&self) -> Option<String> {
+        self.access.get().server_name.clone()
+    }
+
+    pub(super) fn tls(&self, credential: Credential, http1_only: bool) -> ClientConfig {
+        let access = self.access.get();
+        let mut config = match credential {
+            Credential::Own => access.own.as_ref().expect("an extension server is never sent it").tls.clone(),
+            _ => access.bare.clone(),
         };
-        if http1_only { tls.http1.clone() } else { tls.any.clone() }
+        if let Some(pair) = self.proxy_pair(credential) {
+            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair.get().clone()));
+        }
+        // A resumed session would carry the client certificate of whichever connection began it.
+        config.resumption = rustls::client::Resumption::disabled();
+        let protocols = (!http1_only).then_some("h2").into_iter().chain(["http/1.1"]);
+        config.alpn_protocols = protocols.map(Vec::from).collect();
+        config
     }
 
     /// Adds the gateway's own token, if its credential is one. kube keeps it fresh.
     pub(super) async fn authorize(&self, headers: &mut HeaderMap) -> Result<(), UpstreamError> {
-        let Some(layer) = &self.own_token else { return Ok(()) };
         let read_back = tower::service_fn(|mut request: Request<String>| {
             std::future::ready(Ok::<_, BoxError>(Response::new(request.headers_mut().remove(AUTHORIZATION))))
         });
-        let token = layer.layer(read_back).oneshot(Request::new(String::new())).boxed().await.map_err(|_| {
+        let layered = self.access.get().own.as_ref().and_then(|own| Some(own.token.as_ref()?.layer(read_back)));
+        let Some(service) = layered else { return Ok(()) };
+        let token = service.oneshot(Request::new(String::new())).boxed().await.map_err(|_| {
             // The cause may quote a plugin's output, which may hold the token.
             UpstreamError::Unprocessed("the gateway could not refresh its own credential".into())
         })?;
         headers.extend(token.into_body().map(|token| (AUTHORIZATION, token)));
         Ok(())
+    }
+
+    /// Known where the gateway's own token is a JWT, as a service account's is.
+    pub(super) async fn token_expiry(&self) -> Option<i64> {
+        let mut headers = HeaderMap::new();
+        self.authorize(&mut headers).await.ok()?;
+        let claims =
+            BASE64_URL_SAFE_NO_PAD.decode(headers.get(AUTHORIZATION)?.to_str().ok()?.split('.').nth(1)?).ok()?;
+        serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()
     }
 }

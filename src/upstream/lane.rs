@@ -15,7 +15,8 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1;
 use parking_lot::Mutex;
 
-use super::connect::{self, Address, Connection, MAX_STREAMS};
+use super::connect::{self, Connection, MAX_STREAMS};
+use super::server::{Load, Server};
 use super::{Call, Route, Upload, Upstream, UpstreamError, Wire};
 use crate::transfer::{self, ChannelBody, Inflow, Outflow};
 
@@ -23,6 +24,8 @@ const MAX_IDLE_HTTP1: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Lane {
+    /// Of the credentials.
+    pub(super) version: u64,
     pooled: Mutex<Pooled>,
     /// Held while an HTTP/2 connection opens, so that a burst waits for it and does not open one each.
     opening: tokio::sync::Mutex<()>,
@@ -43,7 +46,10 @@ struct Multiplexed {
 }
 
 /// Room for one request on a connection.
-pub(crate) struct Lease(Held);
+pub(crate) struct Lease {
+    held: Held,
+    load: Load,
+}
 
 enum Held {
     Stream(Stream),
@@ -69,19 +75,24 @@ enum PendingReply {
 }
 
 impl Lane {
+    pub(super) fn new(version: u64) -> Self {
+        Self { version, ..Self::default() }
+    }
+
     pub(super) async fn link(
         self: &Arc<Self>,
         upstream: &Upstream,
-        address: &Address,
+        load: Load,
         route: Route,
     ) -> Result<Lease, UpstreamError> {
-        match self.pooled(route) {
-            Some(lease) => Ok(lease),
-            None => Box::pin(self.open(upstream, address, route)).await,
-        }
+        let held = match self.pooled(route) {
+            Some(held) => held,
+            None => Box::pin(self.open(upstream, &load.server, route)).await?,
+        };
+        Ok(Lease { held, load })
     }
 
-    fn pooled(self: &Arc<Self>, route: Route) -> Option<Lease> {
+    fn pooled(self: &Arc<Self>, route: Route) -> Option<Held> {
         if route.wire == Wire::Dedicated {
             return None;
         }
@@ -95,7 +106,7 @@ impl Lane {
                 pooled.http2.remove(index);
             } else if connection.streams.load(Ordering::Relaxed) < sender.current_max_send_streams().min(MAX_STREAMS) {
                 connection.streams.fetch_add(1, Ordering::Relaxed);
-                return Some(Lease(Held::Stream(Stream(connection.clone()))));
+                return Some(Held::Stream(Stream(connection.clone())));
             } else {
                 index += 1;
             }
@@ -105,15 +116,10 @@ impl Lane {
         }
         pooled.idle_http1.retain(|sender| !sender.is_closed());
         let ready = pooled.idle_http1.iter().rposition(http1::SendRequest::is_ready)?;
-        Some(Lease(Held::Connection { sender: Box::new(pooled.idle_http1.remove(ready)), home: Some(self.clone()) }))
+        Some(Held::Connection { sender: Box::new(pooled.idle_http1.remove(ready)), home: Some(self.clone()) })
     }
 
-    async fn open(
-        self: &Arc<Self>,
-        upstream: &Upstream,
-        address: &Address,
-        route: Route,
-    ) -> Result<Lease, UpstreamError> {
+    async fn open(self: &Arc<Self>, upstream: &Upstream, server: &Server, route: Route) -> Result<Held, UpstreamError> {
         let http1_only = route.wire != Wire::Shared;
         let (lacks_http2, failures) = {
             let pooled = self.pooled.lock();
@@ -122,8 +128,8 @@ impl Lane {
         let mut turn = None;
         if !http1_only && !lacks_http2 {
             turn = Some(self.opening.lock().await);
-            if let Some(lease) = self.pooled(route) {
-                return Ok(lease);
+            if let Some(held) = self.pooled(route) {
+                return Ok(held);
             }
             let pooled = self.pooled.lock();
             // Those who waited for a failed attempt share its result, or each would sit out a timeout of its own.
@@ -132,7 +138,7 @@ impl Lane {
             }
             turn.take_if(|_| pooled.lacks_http2);
         }
-        let opened = connect::open(upstream, address, upstream.credentials.tls(route.credential, http1_only)).await;
+        let opened = connect::open(upstream, server, upstream.credentials.tls(route.credential, http1_only)).await;
         let mut pooled = self.pooled.lock();
         if !http1_only {
             pooled.lacks_http2 = matches!(opened, Ok(Connection::Http1(_)));
@@ -149,19 +155,19 @@ impl Lane {
             },
         };
         drop(turn);
-        Ok(Lease(held))
+        Ok(held)
     }
 }
 
 impl Lease {
-    pub(super) fn start(
-        mut self,
-        address: &Address,
-        mut request: Request<()>,
-        body: Inflow,
-    ) -> Result<Call, UpstreamError> {
+    pub(crate) fn server(&self) -> &Arc<Server> {
+        &self.load.server
+    }
+
+    pub(super) fn start(mut self, mut request: Request<()>, body: Inflow) -> Result<Call, UpstreamError> {
         let malformed = |error: http::Error| UpstreamError::Reset(format!("building the request: {error}"));
-        let (reply, outflow): (_, Option<Outflow>) = match &mut self.0 {
+        let address = &self.load.server.address;
+        let (reply, outflow): (_, Option<Outflow>) = match &mut self.held {
             Held::Stream(Stream(connection)) => {
                 *request.uri_mut() = address.absolute(request.uri()).map_err(malformed)?;
                 *request.version_mut() = Version::HTTP_2;
@@ -198,7 +204,7 @@ impl Lease {
 
     /// Gives the connection back after a complete reply. Merely dropping a lease closes an HTTP/1.1 connection.
     pub(crate) fn recycle(self) {
-        if let Held::Connection { sender, home: Some(lane) } = self.0 {
+        if let Held::Connection { sender, home: Some(lane) } = self.held {
             let mut pooled = lane.pooled.lock();
             if pooled.idle_http1.len() < MAX_IDLE_HTTP1 {
                 pooled.idle_http1.push(*sender);

@@ -2,37 +2,37 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use rustls::sign::CertifiedKey;
 
 use crate::pki::Authority;
+use crate::rotation::{Current, Reading, Rotation};
 use crate::settings::Settings;
 use crate::tls::{self, FlagPath};
 
 pub(super) struct ServingCertificate {
-    pub(super) pair: CertifiedKey,
+    pub(super) pair: Arc<Current<CertifiedKey>>,
     /// Set where the certificate is our own making.
     authority: Option<PathBuf>,
 }
 
 impl ServingCertificate {
-    pub(super) fn load(settings: &Settings) -> anyhow::Result<Self> {
-        if let (Some(cert), Some(key)) = (&settings.tls_cert_file, &settings.tls_private_key_file) {
-            let pair = tls::load_pair(FlagPath("--tls-cert-file", cert), FlagPath("--tls-private-key-file", key))?;
+    pub(super) fn load(settings: &Settings, rotation: &mut Rotation) -> anyhow::Result<Self> {
+        if let Some((cert, key)) = settings.tls_cert_file.clone().zip(settings.tls_private_key_file.clone()) {
+            let pair = rotation.add("serving certificate", move |reading| {
+                reading.pair("serving", FlagPath("--tls-cert-file", &cert), FlagPath("--tls-private-key-file", &key))
+            })?;
             return Ok(Self { pair, authority: None });
         }
         let dir =
             settings.cert_dir.clone().or_else(state_folder).context("no home folder is known; give --cert-dir")?;
-        Self::self_signed(&dir, settings.listen).with_context(|| FlagPath("--cert-dir", &dir).to_string())
-    }
-
-    /// The authority is kept, so that clients go on trusting it. The certificate is new on each start.
-    fn self_signed(dir: &Path, listen: SocketAddr) -> anyhow::Result<Self> {
-        let authority = Authority::open(&std::path::absolute(dir)?, "ca")?;
-        let files = authority.issue_serving(&[reachable(listen).ip().to_string()])?;
-        let pair = tls::load_pair(FlagPath("certificate", &files.cert), FlagPath("key", &files.key))?;
-        Ok(Self { pair, authority: Some(authority.files.cert) })
+        let (authority, listen) = (std::path::absolute(dir.join("ca.crt")).ok(), settings.listen);
+        let pair = rotation.add("serving certificate", move |reading| {
+            self_signed(&dir, listen, reading).with_context(|| FlagPath("--cert-dir", &dir).to_string())
+        })?;
+        Ok(Self { pair, authority })
     }
 
     pub(super) fn kubectl_line(&self, listen: SocketAddr, kubeconfig: Option<&Path>) -> String {
@@ -46,6 +46,16 @@ impl ServingCertificate {
             path_flag("--certificate-authority", self.authority.as_deref()),
         )
     }
+}
+
+/// The authority is kept, so that clients go on trusting it. The certificate is new on each start, and renewed in time.
+fn self_signed(dir: &Path, listen: SocketAddr, reading: &mut Reading) -> anyhow::Result<CertifiedKey> {
+    let authority = Authority::open(&std::path::absolute(dir)?, "ca")?;
+    let files = authority.issue_serving(&[reachable(listen).ip().to_string()])?;
+    let pair = tls::load_pair(FlagPath("certificate", &files.cert), FlagPath("key", &files.key))?;
+    reading.expires("serving", tls::chain_expiry(&pair.cert));
+    reading.renew_before(tls::chain_expiry(&pair.cert));
+    Ok(pair)
 }
 
 fn reachable(listen: SocketAddr) -> SocketAddr {

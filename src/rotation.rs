@@ -1,0 +1,170 @@
+//! Keeps certificates, authorities and tokens current, and reports when they expire.
+//!
+//! Each is loaded by itself, so that a bad file holds back no other, and leaves its own last good version in use.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use arc_swap::{ArcSwap, Guard};
+use jiff::Timestamp;
+use rustls::sign::CertifiedKey;
+use tokio::signal::unix::Signal;
+use tokio::task::spawn_blocking;
+
+use crate::metrics::CredentialMetrics;
+use crate::stamps::{Changes, POLL, Stamps};
+use crate::tls::{self, FlagPath, Verifier};
+
+/// After a failure, since not every cause shows in a file: an exec plugin's does not.
+const RETRY: Duration = Duration::from_secs(30);
+const SOONEST_RENEWAL: Duration = Duration::from_secs(2);
+
+/// The latest good version of something.
+#[derive(Debug)]
+pub(crate) struct Current<T> {
+    value: ArcSwap<T>,
+    version: AtomicU64,
+}
+
+impl<T> Current<T> {
+    pub(crate) fn new(value: impl Into<Arc<T>>) -> Arc<Self> {
+        Arc::new(Self { value: ArcSwap::new(value.into()), version: AtomicU64::new(0) })
+    }
+
+    pub(crate) fn get(&self) -> Guard<Arc<T>> {
+        self.value.load()
+    }
+
+    pub(crate) fn set(&self, value: impl Into<Arc<T>>) {
+        self.value.store(value.into());
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
+    /// Rises with each reload. Whatever is got after it is at least as new.
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+}
+
+/// What one load has touched.
+#[derive(Default)]
+pub(crate) struct Reading {
+    files: Stamps,
+    expiries: Vec<(&'static str, Option<i64>)>,
+    renewal: Option<Duration>,
+}
+
+impl Reading {
+    pub(crate) fn watch(&mut self, path: impl AsRef<Path>) {
+        self.files.add(path.as_ref().to_owned());
+    }
+
+    /// `credential` is the metric's label, and `at` is in seconds since 1970.
+    pub(crate) fn expires(&mut self, credential: &'static str, at: Option<i64>) {
+        self.expiries.push((credential, at));
+    }
+
+    /// For what is new each time that it is loaded.
+    pub(crate) fn renew_before(&mut self, expiry: Option<i64>) {
+        let left = |at: i64| Duration::from_secs((at - Timestamp::now().as_second()).try_into().unwrap_or(0));
+        self.renewal = expiry.map(|at| (left(at) * 2 / 3).max(SOONEST_RENEWAL));
+    }
+
+    pub(crate) fn pair(
+        &mut self,
+        credential: &'static str,
+        cert: FlagPath<'_>,
+        key: FlagPath<'_>,
+    ) -> anyhow::Result<CertifiedKey> {
+        self.watch(cert.1);
+        self.watch(key.1);
+        let pair = tls::load_pair(cert, key)?;
+        self.expires(credential, tls::chain_expiry(&pair.cert));
+        Ok(pair)
+    }
+
+    pub(crate) fn authorities(&mut self, credential: &'static str, file: FlagPath<'_>) -> anyhow::Result<Verifier> {
+        self.watch(file.1);
+        let verifier = Verifier::load(file)?;
+        self.expires(credential, tls::bundle_expiry(verifier.authorities()));
+        Ok(verifier)
+    }
+}
+
+type Reload = Box<dyn Fn(&mut Reading) -> anyhow::Result<()> + Send>;
+
+struct Source {
+    what: &'static str,
+    reload: Reload,
+    changes: Changes,
+    due: Option<Instant>,
+    failed: bool,
+}
+
+pub(crate) struct Rotation {
+    sources: Vec<Source>,
+    metrics: CredentialMetrics,
+}
+
+impl Rotation {
+    pub(crate) fn new(metrics: CredentialMetrics) -> Self {
+        Self { sources: Vec::new(), metrics }
+    }
+
+    /// Runs `load` now, and again whenever a file that it has read changes. It blocks.
+    pub(crate) fn add<T: Send + Sync + 'static>(
+        &mut self,
+        what: &'static str,
+        load: impl Fn(&mut Reading) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<Arc<Current<T>>> {
+        let mut reading = Reading::default();
+        let current = Current::<T>::new(load(&mut reading)?);
+        let target = current.clone();
+        let reload = Box::new(move |reading: &mut Reading| load(reading).map(|value| target.set(value)));
+        reading.expiries.iter().for_each(|&(credential, at)| self.metrics.expires(credential, at));
+        let due = reading.renewal.map(|pause| Instant::now() + pause);
+        self.sources.push(Source { what, reload, changes: Changes::since(reading.files), due, failed: false });
+        Ok(current)
+    }
+
+    pub(crate) async fn follow(mut self, mut hangups: Signal) {
+        loop {
+            let asked = tokio::time::timeout(POLL, hangups.recv()).await.is_ok();
+            self = spawn_blocking(move || self.look(asked)).await.expect("reloading does not panic");
+        }
+    }
+
+    fn look(mut self, asked: bool) -> Self {
+        for index in 0..self.sources.len() {
+            let source = &mut self.sources[index];
+            if asked || source.changes.have_settled() || source.due.is_some_and(|due| due <= Instant::now()) {
+                source.load(&self.metrics);
+                self.metrics.reloads.count(!source.failed);
+                self.metrics.reloads.set_current(self.sources.iter().all(|source| !source.failed));
+            }
+        }
+        self
+    }
+}
+
+impl Source {
+    fn load(&mut self, metrics: &CredentialMetrics) {
+        let mut reading = Reading::default();
+        let result = (self.reload)(&mut reading);
+        self.changes = Changes::since(reading.files);
+        self.failed = result.is_err();
+        self.due = if self.failed { Some(RETRY) } else { reading.renewal }.map(|pause| Instant::now() + pause);
+        match result {
+            Ok(()) => {
+                reading.expiries.iter().for_each(|&(credential, at)| metrics.expires(credential, at));
+                tracing::info!(what = self.what, "credentials loaded");
+            }
+            Err(error) => {
+                let error = format!("{error:#}");
+                tracing::error!(what = self.what, error, "credentials rejected, keeping the last good ones");
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Keeps the list of servers in step with the configuration and with DNS, and asks each whether it is ready.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::header::USER_AGENT;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt as _, Limited};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::{Address, Call, Credential, OWN_AGENT, Route, Server, State, Upstream, UpstreamError, Wire};
+use crate::cluster::CONTROL_THREAD;
+use crate::transfer::Inflow;
+
+const RESOLVE_PERIOD: Duration = Duration::from_secs(5);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const PROBE_PERIOD: Duration = Duration::from_secs(1);
+/// Longer than the 2 s that `/readyz` itself waits for etcd, so that a stalled etcd is told from a frozen server.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_PROBE_REPLY: usize = 64 * 1024;
+
+impl Upstream {
+    /// Must run on the control thread. `on_retired` is called when a server has left the list.
+    pub(crate) async fn keep_roster(self: Arc<Self>, on_retired: impl Fn()) {
+        let mut addresses = self.addresses.subscribe();
+        loop {
+            if self.credentials.has_own() {
+                self.metrics.credentials.expires("upstream-token", self.credentials.token_expiry().await);
+            }
+            // Until it is asked, a server that joins later is not known to be up.
+            if self.resolve(State::Unready).await {
+                on_retired();
+            }
+            let _ = timeout(RESOLVE_PERIOD, addresses.changed()).await;
+        }
+    }
+
+    /// Returns whether a server was retired.
+    pub(super) async fn resolve(self: &Arc<Self>, assumed: State) -> bool {
+        let addresses = self.addresses.borrow().clone();
+        let found = join_all(addresses.iter().map(look_up)).await;
+        let before = self.servers.load_full();
+        let mut servers: Vec<Arc<Server>> = Vec::new();
+        for (address, found) in addresses.iter().zip(found) {
+            let known = || before.iter().filter(|server| server.address == *address);
+            for sockets in sockets_of_servers(found, known().map(|server| server.sockets.clone()).collect()) {
+                let is_same = |server: &&Arc<Server>| server.address == *address && server.sockets == sockets;
+                if servers.iter().any(|server| is_same(&server)) {
+                    continue;
+                }
+                servers.push(before.iter().find(is_same).cloned().unwrap_or_else(|| {
+                    let server = Server::new(address.clone(), sockets, assumed, self.threads);
+                    tokio::spawn(self.clone().keep_probing(server.clone()));
+                    server
+                }));
+            }
+        }
+        let gone: Vec<_> = before.iter().filter(|old| !servers.iter().any(|new| Arc::ptr_eq(old, new))).collect();
+        self.servers.store(Arc::new(servers));
+        for server in &gone {
+            tracing::info!(%server, "upstream retired");
+            server.retire();
+        }
+        !gone.is_empty()
+    }
+
+    async fn keep_probing(self: Arc<Self>, server: Arc<Server>) {
+        let mut ticks = interval(PROBE_PERIOD);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            if server.is_retired() {
+                return;
+            }
+            server.close_outdated(&self.credentials);
+            match timeout(PROBE_TIMEOUT, self.probe(&server)).await.unwrap_or(Err(UpstreamError::Silent)) {
+                // A server that refuses our credential, or has no such page, is alive all the same.
+                Ok(status) if !status.is_server_error() => self.mark(&server, State::Ready, ""),
+                Ok(status) => self.mark(&server, State::Unready, &format!("/readyz answered {status}")),
+                Err(error) => self.mark(&server, State::Unreachable, &error.to_string()),
+            }
+        }
+    }
+
+    async fn probe(&self, server: &Arc<Server>) -> Result<StatusCode, UpstreamError> {
+        let (credential, wire) = if self.credentials.has_own() {
+            (Credential::Own, Wire::Shared)
+        } else {
+            (Credential::Anonymous, Wire::Http1)
+        };
+        let route = Route { thread: CONTROL_THREAD, credential, wire, repeatable: true, stream: false };
+        let mut request = Request::get("/readyz").header(USER_AGENT, OWN_AGENT).body(()).expect("it is constant");
+        self.sign(route, request.headers_mut()).await?;
+        let ask = async || {
+            let lease = self.link(server, route).await?;
+            let mut call: Call = lease.start(request.clone(), Inflow::default())?;
+            let (head, body) = std::future::poll_fn(|cx| call.poll_head(cx)).await?.into_parts();
+            // Only so that the connection can be used again.
+            let _ = Limited::new(body, MAX_PROBE_REPLY).collect().await;
+            Ok(head.status)
+        };
+        match ask().await {
+            // The server may just have closed that one connection.
+            Err(_) => ask().await,
+            answered => answered,
+        }
+    }
+}
+
+async fn look_up(address: &Address) -> Vec<SocketAddr> {
+    let found = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host(address.host_and_port())).await;
+    found.into_iter().flatten().flatten().collect()
+}
+
+/// Each address of a name is a server, and a name that stops resolving keeps those that are `known`.
+///
+/// A name with both families most likely lists each server twice, so there the IPv6 addresses are only fallbacks.
+fn sockets_of_servers(mut found: Vec<SocketAddr>, known: Vec<Vec<SocketAddr>>) -> Vec<Vec<SocketAddr>> {
+    found.sort();
+    found.dedup();
+    let (v4, v6): (Vec<_>, Vec<_>) = found.into_iter().partition(SocketAddr::is_ipv4);
+    match (v4.as_slice(), v6.as_slice()) {
+        ([], []) if known.is_empty() => vec![Vec::new()],
+        ([], []) => known,
+        ([], only) => only.iter().map(|&socket| vec![socket]).collect(),
+        (own, fallbacks) => own.iter().map(|&socket| [&[socket], fallbacks].concat()).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_gives_a_server_for_each_address_and_keeps_them_while_it_does_not_resolve() {
+        let [a, b, c, d] = ["192.0.2.1:443", "192.0.2.2:443", "[2001:db8::1]:443", "[2001:db8::2]:443"]
+            .map(|text| text.parse::<SocketAddr>().unwrap());
+        assert_eq!(sockets_of_servers(vec![b, a, b], vec![vec![c]]), [[a], [b]]);
+        assert_eq!(sockets_of_servers(vec![d, c], Vec::new()), [[c], [d]]);
+        assert_eq!(sockets_of_servers(vec![c, a, b], Vec::new()), [[a, c], [b, c]]);
+        assert_eq!(sockets_of_servers(Vec::new(), vec![vec![a], vec![b]]), [[a], [b]]);
+        assert_eq!(sockets_of_servers(Vec::new(), Vec::new()), [[]]);
+    }
+}

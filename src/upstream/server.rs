@@ -1,0 +1,124 @@
+//! One API server: its health, its load and its connections.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use arc_swap::ArcSwap;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::health::{Health, State};
+use super::lane::Lane;
+use super::{Address, Credential, Credentials};
+
+pub(crate) struct Server {
+    pub(crate) address: Address,
+    /// Its own address, then those to fall back on. Empty while its name does not resolve.
+    pub(crate) sockets: Vec<SocketAddr>,
+    health: ArcSwap<Health>,
+    /// Short requests and streams, apart: a thousand idle watches say nothing of how quickly a server answers.
+    in_flight: [AtomicU32; 2],
+    retired: AtomicBool,
+    /// One set for each thread, so that no connection is shared between threads.
+    lanes: Vec<[ArcSwap<Lane>; Credential::ALL.len()]>,
+}
+
+/// Counts a request against its server until it is dropped.
+pub(super) struct Load {
+    pub(super) server: Arc<Server>,
+    stream: bool,
+}
+
+impl Server {
+    pub(super) fn new(address: Address, sockets: Vec<SocketAddr>, assumed: State, threads: usize) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            sockets,
+            health: ArcSwap::from_pointee(Health::assumed(assumed)),
+            in_flight: Default::default(),
+            retired: AtomicBool::new(false),
+            lanes: (0..threads).map(|_| Default::default()).collect(),
+        })
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.health.load().state
+    }
+
+    /// Returns the state that it had.
+    pub(super) fn turn(&self, state: State, cause: &str) -> State {
+        if self.state() == state {
+            return state;
+        }
+        let before = self.health.swap(Arc::new(Health::turned(state, Instant::now()))).state;
+        match state {
+            State::Ready => tracing::info!(server = %self, state = state.as_str(), "upstream changed state"),
+            _ => tracing::warn!(server = %self, state = state.as_str(), cause, "upstream changed state"),
+        }
+        before
+    }
+
+    /// It is no longer among the upstreams, so its streams should move.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn retire(&self) {
+        self.retired.store(true, Ordering::Relaxed);
+    }
+
+    /// Lower is better. The last part breaks ties, and so spreads a light load.
+    pub(super) fn rank(&self, stream: bool, tried: bool, now: Instant) -> impl Ord + use<> {
+        let health = **self.health.load();
+        let sits_out = fastrand::f64() >= health.share(now);
+        (health.state, tried, sits_out, self.in_flight[usize::from(stream)].load(Ordering::Relaxed), fastrand::u32(..))
+    }
+
+    pub(super) fn take(self: &Arc<Self>, stream: bool) -> Load {
+        self.in_flight[usize::from(stream)].fetch_add(1, Ordering::Relaxed);
+        Load { server: self.clone(), stream }
+    }
+
+    /// Connections that were opened under an earlier version of the credentials get no further request.
+    pub(super) fn lane(&self, thread: usize, credential: Credential, credentials: &Credentials) -> Arc<Lane> {
+        let (slot, version) = (&self.lanes[thread][credential as usize], credentials.version(credential));
+        if slot.load().version < version {
+            slot.store(Arc::new(Lane::new(version)));
+        }
+        slot.load_full()
+    }
+
+    /// Each such connection closes when its last stream ends.
+    pub(super) fn close_outdated(&self, credentials: &Credentials) {
+        for thread in 0..self.lanes.len() {
+            for credential in Credential::ALL {
+                self.lane(thread, credential, credentials);
+            }
+        }
+    }
+
+    pub(crate) fn describe(&self) -> Value {
+        let [requests, streams] = self.in_flight.each_ref().map(|count| count.load(Ordering::Relaxed));
+        json!({
+            "url": self.address.to_string(), "address": self.sockets.first(), "state": self.state().as_str(),
+            "requests": requests, "streams": streams,
+        })
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.sockets.first().filter(|socket| socket.ip().to_string() != self.address.host_and_port().0) {
+            Some(socket) => write!(f, "{} ({})", self.address, socket.ip()),
+            None => self.address.fmt(f),
+        }
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.server.in_flight[usize::from(self.stream)].fetch_sub(1, Ordering::Relaxed);
+    }
+}
