@@ -9,7 +9,11 @@ maxConnections: 100000
 
 # The API server, its CA and the gateway's own credential. Without this: as kubectl, else the Pod's service account.
 # kubeconfig: /etc/sluice/kubeconfig
-# upstream: [https://10.0.0.1:6443]
+# Takes effect when this file changes.
+# upstream: [https://10.0.0.1:6443, https://10.0.0.2:6443]
+# Behind the aggregator, traffic goes here instead.
+# extensionUpstream: https://metrics.example.svc
+# extensionCaFile: /etc/sluice/extension-ca.crt
 # Keep this equal to the API server's own --request-timeout.
 requestTimeout: 60s
 
@@ -23,7 +27,18 @@ requestTimeout: 60s
 # proxyClientCertFile: ../certs/front-proxy-client.crt
 # proxyClientKeyFile: ../certs/front-proxy-client.key
 
-# These three take effect when this file changes. The others need a restart.
+# Without these two, the front proxies are the cluster's own.
+# requestheaderClientCaFile: /etc/kubernetes/pki/front-proxy-ca.crt
+# requestheaderAllowedNames: [front-proxy-client]
+# Behind a layer-4 balancer.
+# proxyProtocolListen: 0.0.0.0:8445
+# trustedProxyCidr: [192.0.2.0/24]
+
+shutdownDelayDuration: 0s
+shutdownWatchTerminationGracePeriod: 10s
+
+policyFromCluster: false
+# These three take effect when this file changes. The others, but for upstream, need a restart.
 # policy: [policies]
 noDefaultPolicy: false
 flowControl: enforce
