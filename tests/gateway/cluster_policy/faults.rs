@@ -105,3 +105,22 @@ async fn without_the_server_it_starts_from_files_and_later_keeps_the_last_good_p
     barrier_comes_to_say(&gateway, "lasting", None).await?;
     gateway.metric_reaches(SYNCED, &[], 1).await
 }
+
+#[tokio::test]
+async fn the_watches_leave_a_frozen_server_for_another() -> Result<()> {
+    let stage = Stage::start().await?;
+    let (first, mut second) = (Link::to(&stage.cluster.endpoint).await?, Link::to(&stage.cluster.endpoint).await?);
+    second.cut().await;
+    let upstreams = ["--upstream", &first.endpoint.url(), "--upstream", &second.endpoint.url()];
+    let gateway = stage.launch()?.args(upstreams).start().await?;
+    stage.apply(&barrier("moving", "one")).await?;
+    barrier_comes_to_say(&gateway, "moving", Some("one")).await?;
+
+    second.mend().await?;
+    first.silence();
+    let start = std::time::Instant::now();
+    stage.apply(&barrier("moving", "two")).await?;
+    barrier_comes_to_say(&gateway, "moving", Some("two")).await?;
+    println!("in force after {:?}", start.elapsed());
+    stage.accepted("moving").await.map(drop)
+}
