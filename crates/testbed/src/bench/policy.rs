@@ -24,6 +24,8 @@ pub(super) async fn measure(run: Run<'_>) -> Result<Readings> {
     // The server holds back the first objects of a new CRD.
     let first = rule("first").to_string();
     eventually("the CRD to be served", async || kubectl.run_with_input("apply -f -", &first).await).await?;
+    // kubectl itself takes seconds over its first edit of a custom object.
+    kubectl.run_with_input("apply -f -", &rule("second").to_string()).await?;
 
     let gateway_credential = &cluster.gateway_credential(Grant::Reviews).await?;
     let whoami = "auth whoami -o jsonpath={.status.userInfo.username}";
@@ -46,12 +48,20 @@ pub(super) async fn measure(run: Run<'_>) -> Result<Readings> {
         let is_warned = |reply: &Reply| reply.header("warning").is_some_and(|warning| warning.contains(&text));
         rules.push(time_to_effect(&kubectl, &rule(&text), &alice, is_warned).await?);
     }
-    let late = schemas.iter().chain(&rules).filter(|&&time| time > ALLOWED).count();
+    let all = || schemas.iter().chain(&rules);
+    let slowest = |changes: &[Change]| changes.iter().map(|change| change.seen).max();
     Ok(Readings::default()
-        .with(Metric::Changes, (schemas.len() + rules.len()) as f64)
-        .with_time(Metric::SlowestSchema, schemas.into_iter().max())
-        .with_time(Metric::SlowestRule, rules.into_iter().max())
-        .with(Metric::LateChanges, late as f64))
+        .with(Metric::Changes, all().count() as f64)
+        .with_time(Metric::SlowestSchema, slowest(&schemas))
+        .with_time(Metric::SlowestRule, slowest(&rules))
+        .with_time(Metric::SlowestAfterKubectl, all().map(|change| change.seen.saturating_sub(change.applied)).max())
+        .with(Metric::LateChanges, all().filter(|change| change.seen > ALLOWED).count() as f64))
+}
+
+/// Times from the start of kubectl.
+struct Change {
+    applied: Duration,
+    seen: Duration,
 }
 
 async fn time_to_effect(
@@ -59,7 +69,7 @@ async fn time_to_effect(
     object: &Value,
     client: &Client,
     shows_it: impl Fn(&Reply) -> bool,
-) -> Result<Duration> {
+) -> Result<Change> {
     let (manifest, start) = (object.to_string(), Instant::now());
     let seen = async {
         while !shows_it(&client.get(TARGET).send().await?.success()?) {
@@ -67,9 +77,9 @@ async fn time_to_effect(
         }
         anyhow::Ok(start.elapsed())
     };
-    let (_, time) =
-        tokio::try_join!(kubectl.run_with_input("apply -f -", &manifest), in_time("the change to show", seen))?;
-    time
+    let applied = async { kubectl.run_with_input("apply -f -", &manifest).await.map(|_| start.elapsed()) };
+    let (applied, seen) = tokio::try_join!(applied, in_time("the change to show", seen))?;
+    Ok(Change { applied, seen: seen? })
 }
 
 fn schema(level: &str) -> Value {

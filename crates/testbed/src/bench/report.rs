@@ -29,6 +29,7 @@ pub(super) enum Metric {
     Changes,
     SlowestSchema,
     SlowestRule,
+    SlowestAfterKubectl,
     LateChanges,
     FailedProbes,
 }
@@ -56,6 +57,7 @@ impl Metric {
             Self::Changes => "Changes applied",
             Self::SlowestSchema => "Slowest FlowSchema, ms",
             Self::SlowestRule => "Slowest RequestRule, ms",
+            Self::SlowestAfterKubectl => "Longest wait after kubectl had ended, ms",
             Self::LateChanges => "Changes that took over 2 s",
             Self::FailedProbes => "Failed probes",
         }
