@@ -194,10 +194,14 @@ async fn a_new_proxy_certificate_that_upstream_takes_for_a_user_is_never_lent_to
     let carol = rig.by_certificate(&User::named("carol"))?;
     // Without a pause, so as to catch any moment between taking the certificate and trying it.
     in_time("the certificate to be found out", async {
-        while carol.get(POD).send().await?.status == 200 && rig.gateway.logs(REJECTED).is_empty() {
+        loop {
+            let found_out = rig.gateway.process.stderr().contains("the old one stays in use");
+            carol.get(POD).send().await?.success()?;
             assert_eq!(rig.upstream.last(POD)?.user().map(|user| &*user.name), Some("carol"));
+            if found_out {
+                return Ok(());
+            }
         }
-        Ok(())
     })
     .await?
 }

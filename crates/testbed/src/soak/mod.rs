@@ -43,7 +43,7 @@ pub async fn run(options: Options, sluice: &Path, serve_flags: &[String]) -> Res
 
     let mut verdict = Verdict::default();
     verdict.of_loads(&loads);
-    verdict.of_events(&stage.gateway.metrics().await?, restarts);
+    verdict.of_events(&stage.gateway, restarts).await?;
     verdict.of_growth(&samples);
     verdict.of_rest(&stage.gateway, before).await;
     verdict.of_exit(&mut stage.gateway).await?;

@@ -95,7 +95,7 @@ kind: PriorityLevelConfiguration
 metadata: {{name: cramped}}
 spec:
   type: Limited
-  limited: {{nominalConcurrencyShares: 1, borrowingLimitPercent: 0, limitResponse: {{type: Queue}}}}
+  limited: {{nominalConcurrencyShares: 1, borrowingLimitPercent: 0, limitResponse: {{type: Queue, queuing: {{}}}}}}
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

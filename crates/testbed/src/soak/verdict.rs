@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::work::Load;
 use crate::{Gateway, Metrics, eventually};
 
-/// How far the last quarter's median may lie above the second quarter's, as a share of that. The first is warm-up.
+/// How far the last quarter's figure may lie above the second quarter's, as a share of that. The first is warm-up.
 const GROWTH: f64 = 0.1;
 /// A server that is killed takes some requests with it. More than this share means that the load did not happen.
 const FAILURES: f64 = 0.1;
@@ -78,7 +78,8 @@ impl Verdict {
         }
     }
 
-    pub(super) fn of_events(&mut self, metrics: &Metrics, restarts: usize) {
+    pub(super) async fn of_events(&mut self, gateway: &Gateway, restarts: usize) -> Result<()> {
+        let metrics = gateway.metrics().await?;
         println!("\nWhat the gateway went through");
         let successes = |name| metrics.sum(name, &[("result", "success")]);
         let gave_up = [("priority_level", "cramped"), ("reason", "time-out")];
@@ -86,7 +87,7 @@ impl Verdict {
             ("server restarts", restarts as f64),
             ("ejections", metrics.sum("sluice_upstream_ejections_total", &[])),
             ("policy reloads", successes("sluice_policy_reloads_total")),
-            ("configuration reloads", successes("sluice_config_reloads_total")),
+            ("servers drained by a reload", gateway.logs("upstream retired").len() as f64),
             ("credential reloads", successes("sluice_credentials_reloads_total")),
             ("hang-ups in the queue", metrics.sum("sluice_flowcontrol_rejected_requests_total", &gave_up)),
             ("stalled readers cut off", metrics.sum("sluice_stalled_clients_total", &[])),
@@ -95,18 +96,20 @@ impl Verdict {
         for (name, count) in events {
             self.row(name, count > 0.0, count);
         }
+        Ok(())
     }
 
     pub(super) fn of_growth(&mut self, samples: &[Sample]) {
-        println!("\nMedians of the second quarter and of the last");
-        let mut judge = |name, figure: fn(&Sample) -> f64| {
-            let [early, late] = quarters(samples.iter().map(figure).collect());
+        println!("\nThe second quarter, and the last");
+        let mut judge = |name, rank, figure: fn(&Sample) -> f64| {
+            let [early, late] = quarters(samples.iter().map(figure).collect(), rank);
             let limit = early * (1.0 + GROWTH);
             self.row(name, late <= limit, format!("{early:.1}, then {late:.1}; at most {limit:.1}"));
         };
-        judge("resident MiB", |sample| sample.mib);
-        judge("descriptors", |sample| sample.descriptors);
-        judge("metric series", |sample| sample.series);
+        judge("resident MiB, median", 0.5, |sample| sample.mib);
+        judge("descriptors, median", 0.5, |sample| sample.descriptors);
+        // A removed FlowSchema keeps its many series until its last request ends, which makes the median jump.
+        judge("metric series, fewest", 0.0, |sample| sample.series);
     }
 
     pub(super) async fn of_rest(&mut self, gateway: &Gateway, before: Sample) {
@@ -161,13 +164,13 @@ impl Verdict {
     }
 }
 
-/// The medians of the second quarter and of the last.
-fn quarters(mut values: Vec<f64>) -> [f64; 2] {
+/// The value at `rank` (0.5 for the median) in the second quarter and in the last.
+fn quarters(mut values: Vec<f64>, rank: f64) -> [f64; 2] {
     let count = values.len();
     [count / 4..count / 2, count * 3 / 4..count].map(|quarter| {
         let quarter = &mut values[quarter];
         quarter.sort_by(f64::total_cmp);
-        quarter.get(quarter.len() / 2).copied().unwrap_or(f64::NAN)
+        quarter.get((quarter.len() as f64 * rank) as usize).copied().unwrap_or(f64::NAN)
     })
 }
 
@@ -184,7 +187,7 @@ mod tests {
 
     #[test]
     fn steady_growth_fails_but_warming_up_and_spikes_do_not() {
-        assert_eq!(failures(|second| 100.0 + second / 20.0), ["resident MiB"]);
+        assert_eq!(failures(|second| 100.0 + second / 20.0), ["resident MiB, median"]);
         assert!(failures(|second| second.min(100.0)).is_empty());
         assert!(failures(|second| if second > 570.0 { 300.0 } else { 100.0 }).is_empty());
     }
