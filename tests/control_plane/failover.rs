@@ -154,7 +154,9 @@ async fn a_frozen_etcd_ejects_nobody_for_good() -> Result<()> {
         })
         .await?;
     }
-    traffic.audit(&pair.cluster.admin_client()).await.map(drop)
+    let record = traffic.audit(&pair.cluster.admin_client()).await?;
+    assert_eq!(record.aborted_watches, 0, "a server that is only slow keeps its streams");
+    Ok(())
 }
 
 #[tokio::test]
