@@ -26,7 +26,7 @@ enum Command {
     Check(check::Args),
     /// Say how a request is read and which FlowSchema takes it
     Explain(explain::Args),
-    /// Write development certificates
+    /// Write certificates, from new authorities or from a cluster's own
     Certs(certs::Args),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,

@@ -32,6 +32,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Peer {
     pub(crate) address: IpAddr,
     pub(crate) address_header: HeaderValue,
+    pub(crate) is_trusted_proxy: bool,
     pub(crate) presented: Presented,
     pub(crate) thread: usize,
 }
@@ -62,7 +63,7 @@ pub(crate) async fn accept(gateway: &'static Gateway, entrance: Entrance, worker
 }
 
 async fn converse(gateway: &'static Gateway, worker: Arc<Worker>, visitor: Visitor, _counted: Counted) {
-    let address = visitor.address;
+    let (address, from_balancer) = (visitor.address, visitor.from_balancer);
     let conversation = async {
         let stall_limit = 2 * gateway.request_timeout.max(HANDSHAKE_TIMEOUT);
         let Guest { stream, address, place: _place } = Box::pin(visitor.greet(stall_limit)).await?;
@@ -70,6 +71,8 @@ async fn converse(gateway: &'static Gateway, worker: Arc<Worker>, visitor: Visit
         let peer = Arc::new(Peer {
             address,
             address_header: address.to_string().try_into()?,
+            // A balancer's clients may well share its subnet.
+            is_trusted_proxy: !from_balancer && gateway.trusted_proxies.include(address),
             presented: Presented::new(session.peer_certificates()),
             thread: worker.thread,
         });

@@ -16,7 +16,7 @@ use http::header::{ACCEPT, ACCEPT_ENCODING, USER_AGENT, WARNING};
 use http::{HeaderValue, Method, Request, Response, StatusCode, request};
 use sluice_flowcontrol::RequestInfo;
 use sluice_flowcontrol::scheduler::Shape;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 use tokio::time::Instant;
 
 pub(crate) use self::gather::unfinished_uploads;
@@ -60,6 +60,8 @@ pub(crate) struct Gateway {
     pub(crate) upstream: Arc<Upstream>,
     /// Where the gateway's own calls go. It is the same, unless traffic goes to an extension server.
     pub(crate) cluster: Arc<Upstream>,
+    /// Set once the cluster has been asked whom to trust and what its policy is, or has not answered in time.
+    pub(crate) started: SetOnce<()>,
     pub(crate) shutdown: Shutdown,
     pub(crate) request_timeout: Duration,
     pub(crate) metrics: Metrics,
@@ -110,6 +112,7 @@ impl Gateway {
         let (head, mut body) = request.into_parts();
         let info = self.parse(&head)?;
         let _claim = claim_head(&head)?;
+        self.started.wait().await;
         let caller = self.identity.identify(&peer.presented, Network::of(record.source), &head.headers).await?;
         let (real, impersonated) = (caller.real.clone(), caller.impersonated.clone());
         let asked = Arc::new(Asked {
@@ -243,8 +246,7 @@ impl Gateway {
     }
 
     fn source(&self, peer: &Peer, request: &Request<Inflow>) -> IpAddr {
-        let is_proxy =
-            |_: &_| self.trusted_proxies.include(peer.address) || self.identity.is_front_proxy(&peer.presented);
+        let is_proxy = |_: &_| peer.is_trusted_proxy || self.identity.is_front_proxy(&peer.presented);
         headers::last_forwarded_for(request.headers()).filter(is_proxy).unwrap_or(peer.address)
     }
 

@@ -24,6 +24,8 @@ static READ_AHEAD: Budget = Budget::new(256 * 1024 * 1024);
 const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 /// A watch that has been quiet for this long is between two events.
 const PAUSE: Duration = Duration::from_millis(20);
+/// And for this long, past its initial state.
+const LONG_PAUSE: Duration = Duration::from_millis(250);
 const MAX_WAIT_FOR_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,14 +90,15 @@ impl Relay {
 
     /// Ends a watch as its server would, if possible between two events.
     pub(crate) async fn wind_up(&mut self) {
-        let began = Instant::now();
-        while (self.replay.is_some() || self.received_at.elapsed() < PAUSE) && began.elapsed() < MAX_WAIT_FOR_PAUSE {
+        let (began, pause) = (Instant::now(), if self.kind == Kind::Replay { LONG_PAUSE } else { PAUSE });
+        let is_paused = |relay: &Self| relay.received_at.elapsed() >= pause && relay.body.buffered() == 0;
+        while !is_paused(self) && began.elapsed() < MAX_WAIT_FOR_PAUSE {
             if timeout(PAUSE, &mut *self).await.is_ok() {
                 return;
             }
         }
         // The state is replayed in no order of versions, so a client that resumed from the middle would miss objects.
-        if self.replay.is_none() {
+        if self.kind == Kind::Stream || self.replay.is_none() && is_paused(self) {
             self.body.end_here();
             self.await;
         }
@@ -148,7 +151,9 @@ impl Relay {
         if let Some(next) = self.replay.as_mut()?.goes_on(self.seen.received, stalled, now) {
             return Some(next);
         }
-        self.replay = None;
+        if self.replay.take().is_some_and(|replay| !replay.is_out_of_time(now)) {
+            self.kind = Kind::Stream;
+        }
         self.hold.report(|ending| ending.excused += now - self.received_at);
         self.hold.complete(now);
         None

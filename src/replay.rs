@@ -21,11 +21,15 @@ impl Replay {
         Self { began: now, window_ends: now + WINDOW[0], received_before: 0 }
     }
 
+    pub(crate) fn is_out_of_time(&self, now: Instant) -> bool {
+        now - self.began >= MAX_REPLAY
+    }
+
     /// When to ask again, or `None` if it is over. A replay that is `held_up` by its client is not quiet.
     pub(crate) fn goes_on(&mut self, received: u64, held_up: bool, now: Instant) -> Option<Instant> {
         if now >= self.window_ends {
             let elapsed = now - self.began;
-            if elapsed >= MAX_REPLAY || !held_up && received - self.received_before < QUIET_BYTES {
+            if self.is_out_of_time(now) || !held_up && received - self.received_before < QUIET_BYTES {
                 return None;
             }
             self.window_ends = now + (elapsed / 2).clamp(WINDOW[0], WINDOW[1]);

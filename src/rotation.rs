@@ -139,7 +139,9 @@ impl Rotation {
     fn look(mut self, asked: bool) -> Self {
         for index in 0..self.sources.len() {
             let source = &mut self.sources[index];
-            if asked || source.changes.have_settled() || source.due.is_some_and(|due| due <= Instant::now()) {
+            // Loading what has not changed would retire connections for nothing.
+            let is_asked = asked && (source.failed || source.changes.have_begun());
+            if is_asked || source.changes.have_settled() || source.due.is_some_and(|due| due <= Instant::now()) {
                 source.load(&self.metrics);
                 self.metrics.reloads.count(!source.failed);
                 self.metrics.reloads.set_current(self.sources.iter().all(|source| !source.failed));

@@ -3,6 +3,7 @@
 //! Readiness fails first, so that balancers turn away. Then the listeners close and clients are told to go, short
 //! requests finish, and streams end a few at a time, so that they do not all come back to another replica at once.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -13,6 +14,7 @@ use crate::gateway::Gateway;
 
 /// The API server's own rate, where the grace period allows a slower one.
 const STREAMS_PER_SECOND: u32 = 200;
+const TICK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -23,13 +25,20 @@ enum Phase {
 
 pub(crate) struct Shutdown {
     phase: watch::Sender<Phase>,
+    /// Each webhook review in progress holds a clone.
+    reviews: Arc<()>,
     delay: Duration,
     stream_grace: Duration,
 }
 
 impl Shutdown {
     pub(crate) fn new(delay: Duration, stream_grace: Duration) -> Self {
-        Self { phase: watch::Sender::new(Phase::Serving), delay, stream_grace }
+        Self { phase: watch::Sender::new(Phase::Serving), reviews: Arc::default(), delay, stream_grace }
+    }
+
+    /// The process waits for this to be dropped.
+    pub(crate) fn await_review(&self) -> Arc<()> {
+        self.reviews.clone()
     }
 
     pub(crate) fn has_begun(&self) -> bool {
@@ -63,9 +72,11 @@ pub(crate) async fn drain(gateway: &Gateway, mut listeners: JoinSet<()>) {
     gateway.reloads.send_replace(());
     let left = || (metrics.client_connections.get(), metrics.open_streams.get());
     let emptied = async {
-        while left() != (0, 0) {
-            sleep(Duration::from_millis(20)).await;
+        while left() != (0, 0) || Arc::strong_count(&shutdown.reviews) > 1 {
+            sleep(TICK).await;
         }
+        // For the last reply to be written.
+        sleep(TICK).await;
     };
     match timeout(gateway.request_timeout.max(shutdown.stream_grace), emptied).await {
         Ok(()) => tracing::info!("drained"),

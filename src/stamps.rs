@@ -50,7 +50,11 @@ impl Changes {
         settled
     }
 
-    /// The same, where the set of files is fixed.
+    pub(crate) fn have_begun(&self) -> bool {
+        self.loaded.again() != self.loaded
+    }
+
+    /// The same as `have_settled_at`, where the set of files is fixed.
     pub(crate) fn have_settled(&mut self) -> bool {
         self.have_settled_at(self.loaded.again())
     }

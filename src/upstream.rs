@@ -174,6 +174,10 @@ impl Upstream {
         mut wait: impl FnMut(&mut Call, &mut Context<'_>) -> Poll<Result<Response<Inflow>, UpstreamError>>,
     ) -> Result<(Response<Inflow>, Option<Box<Upload>>), UpstreamError> {
         self.sign(route, &mut head.headers).await?;
+        if route.wire == Wire::Shared {
+            // Go ends the whole connection over trailers that cross its reset of their stream. The API reads none.
+            body.drop_trailers();
+        }
         let (mut tried, mut unreached) = (Vec::new(), 0);
         loop {
             let (server, choices) = self.choose(route, &tried);
@@ -241,7 +245,7 @@ impl Upstream {
         let another_answers = || self.servers.load().iter().any(|other| other.state() != State::Unreachable);
         loop {
             Box::pin(sleep(roster::PROBE_PERIOD / 2)).await;
-            if server.state() == State::Unreachable && another_answers() {
+            if server.is_silent() && another_answers() {
                 return format!("{server} stopped answering");
             }
         }

@@ -76,6 +76,7 @@ async fn learn_own_name(webhook: Arc<Webhook>, client: kube::Client) {
 
 /// Bounds the reviews that are held in memory.
 async fn in_turn(State(webhook): State<Arc<Webhook>>, request: Request, next: Next) -> Response {
+    let _awaited = webhook.gateway.shutdown.await_review();
     let answer = async {
         let _turn = webhook.turns.acquire().await;
         next.run(request).await

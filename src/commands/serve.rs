@@ -69,6 +69,7 @@ async fn serve(settings: Settings, max_connections: u32) -> anyhow::Result<()> {
     let (reviews, webhook) = bind_if("--webhook-listen", settings.webhook_listen)?;
     first_contact::refuse_own_address(gateway, listen)?;
 
+    let mut listeners = JoinSet::new();
     let turned_away = &gateway.metrics.rejected_connections;
     if let Some((listener, tls)) = reviews.zip(secrets.webhook) {
         if settings.webhook_client_ca_file.is_none() {
@@ -77,15 +78,15 @@ async fn serve(settings: Settings, max_connections: u32) -> anyhow::Result<()> {
             );
         }
         let door = Door::new(tls, MAX_WEBHOOK_CONNECTIONS, turned_away.clone());
-        tokio::spawn(webhook::serve(gateway, Entrance::direct(door, listener), client.clone()));
+        listeners.spawn(webhook::serve(gateway, Entrance::direct(door, listener), client.clone()));
     }
     let workers: Vec<_> = (1..=threads).map(Worker::start).collect::<anyhow::Result<_>>()?;
     let tls = Current::new(tls::gateway_config(secrets.serving.pair.clone())?);
     let door = Door::new(tls, max_connections, turned_away.clone());
     let balanced = balanced.map(|listener| Entrance::behind(&gateway.trusted_proxies, door.clone(), listener));
-    let entrances = balanced.into_iter().chain([Entrance::direct(door, listener)]);
-    let listeners: JoinSet<()> =
-        entrances.map(|entrance| downstream::accept(gateway, entrance, workers.clone())).collect();
+    for entrance in balanced.into_iter().chain([Entrance::direct(door, listener)]) {
+        listeners.spawn(downstream::accept(gateway, entrance, workers.clone()));
+    }
 
     tokio::spawn(gateway.queues.keep_time());
     tokio::spawn(rotation.follow(more_hangups));
@@ -98,6 +99,7 @@ async fn serve(settings: Settings, max_connections: u32) -> anyhow::Result<()> {
         tokio::spawn(policies.clone().follow_cluster(gateway, client.clone()));
     }
     first_contact::make(gateway, client, &policies, needs).await?;
+    gateway.started.set(()).expect("it starts once");
 
     let upstream: Vec<String> = gateway.upstream.addresses().iter().map(ToString::to_string).collect();
     let [webhook, proxy_protocol] = [webhook, proxy_protocol].map(|bound| bound.map(|address| address.to_string()));
@@ -151,6 +153,7 @@ async fn build(
         unfinished_uploads: gateway::unfinished_uploads(),
         request_timeout: settings.request_timeout,
         access_log: AccessLog::new(settings.access_log),
+        started: tokio::sync::SetOnce::new(),
         shutdown: Shutdown::new(settings.shutdown_delay_duration, settings.shutdown_watch_termination_grace_period),
         queues,
         upstream,

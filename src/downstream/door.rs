@@ -43,7 +43,7 @@ pub(crate) struct Visitor {
     pub(crate) address: IpAddr,
     socket: std::net::TcpStream,
     place: Place,
-    from_balancer: bool,
+    pub(super) from_balancer: bool,
     door: Arc<Door>,
 }
 

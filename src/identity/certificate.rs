@@ -59,10 +59,8 @@ impl Certificate {
         let verified = trusted.clients().and_then(|clients| {
             clients.verify(&self.chain, now).map_err(|error| bad(&format!("is not accepted: {error}")))
         });
-        // Until the client authorities are known, it cannot be ruled out that this is an ordinary client.
-        let may_be_client = !matches!(verified, Err(Refusal::Unauthorized(_)));
         let as_proxy = trusted.front_proxies().filter(|proxies| {
-            user.as_ref().is_ok_and(|user| proxies.allow(&user.name, may_be_client))
+            user.as_ref().is_ok_and(|user| proxies.allow(&user.name, || trusted.may_be_client(&self.chain)))
                 && proxies.verifier.verify(&self.chain, now).is_ok()
         });
         let as_client = user.and_then(|user| {

@@ -29,8 +29,8 @@ impl FrontProxies {
 
     /// Without names, only its authority sets a proxy apart, so a certificate that also makes an ordinary client is
     /// none. Otherwise every such client could name any user.
-    pub(super) fn allow(&self, name: &str, is_also_client: bool) -> bool {
-        self.allowed_names.iter().any(|allowed| allowed == name) || self.allowed_names.is_empty() && !is_also_client
+    pub(super) fn allow(&self, name: &str, may_be_client: impl FnOnce() -> bool) -> bool {
+        self.allowed_names.iter().any(|allowed| allowed == name) || self.allowed_names.is_empty() && !may_be_client()
     }
 }
 

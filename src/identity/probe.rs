@@ -6,14 +6,12 @@ use anyhow::Context as _;
 use http::Request;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::Client;
-use rustls::pki_types::UnixTime;
 use rustls::sign::CertifiedKey;
 use sluice_flowcontrol::User;
 
 use super::wire::{Family, IMPERSONATE, REMOTE};
 use crate::cluster::{self, CallError};
 use crate::stamps::POLL;
-use crate::tls::Verifier;
 use crate::upstream::{Credential, ProxyCertificate, Upstream};
 
 /// The gateway as a front proxy.
@@ -39,33 +37,31 @@ impl Proxy {
         }
     }
 
-    /// Also puts a new certificate into use, if it passes. `clients` are the authorities of client certificates.
-    pub(super) async fn test(&self, clients: &[&Verifier], believed: &mut bool) -> anyhow::Result<()> {
+    /// Also puts a new certificate into use, if it passes.
+    pub(super) async fn test(
+        &self,
+        may_be_client: impl Fn(&CertifiedKey) -> bool,
+        believed: &mut bool,
+    ) -> anyhow::Result<()> {
         let ProxyCertificate { on_file, in_use } = &self.certificate;
         let mut trial = Ok(());
         while trial.is_ok() && !Arc::ptr_eq(&on_file.get(), &in_use.get()) {
             let new = on_file.get().clone();
-            trial = self.try_out(&new, &self.on_file, clients, &mut false).await;
+            trial = self.try_out(&self.on_file, may_be_client(&new), &mut false).await;
             // If the file has changed again, the trial may have been of the later one.
             if trial.is_ok() && Arc::ptr_eq(&new, &on_file.get()) {
                 in_use.set(new);
             }
         }
-        let current = in_use.get().clone();
-        self.try_out(&current, &self.in_use, clients, believed).await.context("trying --proxy-client-cert-file")?;
+        let may_be_client = may_be_client(&in_use.get());
+        self.try_out(&self.in_use, may_be_client, believed).await.context("trying --proxy-client-cert-file")?;
         trial.context("trying the new --proxy-client-cert-file, so the old one stays in use")
     }
 
-    async fn try_out(
-        &self,
-        pair: &CertifiedKey,
-        client: &Client,
-        clients: &[&Verifier],
-        believed: &mut bool,
-    ) -> anyhow::Result<()> {
+    async fn try_out(&self, client: &Client, may_be_client: bool, believed: &mut bool) -> anyhow::Result<()> {
         // An extension server has no SelfSubjectReview. One that ignores our headers refuses our certificate too, unless
         // that is also a client's, and then the cluster, whose settings it shares, is asked in its place.
-        if self.fronts_extension && clients.iter().all(|clients| clients.verify(&pair.cert, UnixTime::now()).is_err()) {
+        if self.fronts_extension && !may_be_client {
             *believed = true;
             return Ok(());
         }

@@ -9,6 +9,7 @@ use arc_swap::Guard;
 use http::{HeaderMap, HeaderName};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use sluice_flowcontrol::User;
 
 use super::front_proxy::{self, FrontProxies, IdentityHeaders};
@@ -51,6 +52,15 @@ struct Learned {
     identity_headers: Option<IdentityHeaders>,
 }
 
+impl Learned {
+    /// Also true where the authorities of clients are not known.
+    fn may_be_client(&self, given: &Authorities, chain: &[CertificateDer<'_>]) -> bool {
+        let mut known = given.clients.iter().chain(&self.authorities.clients);
+        given.clients.is_none() && self.identity_headers.is_none()
+            || known.any(|clients| clients.verify(chain, UnixTime::now()).is_ok())
+    }
+}
+
 /// What is trusted at one moment.
 pub(super) struct Trusted {
     given: Guard<Arc<Authorities>>,
@@ -67,6 +77,10 @@ impl Trusted {
             }
             None => Err(Refusal::Unidentified("it has not yet read the cluster's client CA".into())),
         }
+    }
+
+    pub(super) fn may_be_client(&self, chain: &[CertificateDer<'_>]) -> bool {
+        self.learned.may_be_client(&self.given, chain)
     }
 
     pub(super) fn front_proxies(&self) -> Option<&Arc<FrontProxies>> {
@@ -144,9 +158,8 @@ impl Trust {
         let Some(proxy) = &self.proxy else {
             return probe::test_impersonation(&self.client, &mut learned.believed).await;
         };
-        let given = self.given.get().clone();
-        let clients: Vec<&Verifier> = given.clients.iter().chain(&learned.authorities.clients).collect();
-        proxy.test(&clients, &mut learned.believed).await
+        let (given, known) = (self.given.get().clone(), learned.clone());
+        proxy.test(|pair| known.may_be_client(&given, &pair.cert), &mut learned.believed).await
     }
 
     async fn read_config_map(&self, learned: &mut Learned) -> anyhow::Result<()> {

@@ -29,6 +29,7 @@ pub(crate) struct Inflow {
     /// Comes after `chunks`.
     crumbs: BytesMut,
     trailers: Option<Box<HeaderMap>>,
+    drops_trailers: bool,
     buffered: usize,
     /// Bytes for which the sender has not had its window back.
     unreleased: usize,
@@ -84,6 +85,10 @@ impl Inflow {
         self.lease.as_ref().map(|lease| lease.server().clone())
     }
 
+    pub(crate) fn drop_trailers(&mut self) {
+        (self.trailers, self.drops_trailers) = (None, true);
+    }
+
     /// Cancels the sender, and takes what has arrived for the whole body.
     pub(crate) fn end_here(&mut self) {
         (self.source, self.lease) = (Source::Ended, None);
@@ -125,7 +130,7 @@ impl Inflow {
                 Some(Ok(data)) => self.push(data),
                 Some(Err(frame)) => {
                     let trailers = frame.into_trailers().ok().filter(|trailers| !headers::are_bulky(trailers));
-                    self.trailers = Some(Box::new(trailers.ok_or(Broken::Sender)?));
+                    self.trailers = Some(Box::new(trailers.ok_or(Broken::Sender)?)).filter(|_| !self.drops_trailers);
                 }
                 None => self.finish(),
             }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use http::header::USER_AGENT;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt as _, Limited};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::{Address, Call, Credential, OWN_AGENT, Route, Server, State, Upstream, UpstreamError, Wire};
 use crate::cluster::CONTROL_THREAD;
@@ -17,7 +17,6 @@ use crate::transfer::Inflow;
 const RESOLVE_PERIOD: Duration = Duration::from_secs(5);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const PROBE_PERIOD: Duration = Duration::from_secs(1);
-/// Longer than the 2 s that `/readyz` itself waits for etcd, so that a stalled etcd is told from a frozen server.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_PROBE_REPLY: usize = 64 * 1024;
 
@@ -46,7 +45,8 @@ impl Upstream {
         for (address, found) in addresses.iter().zip(found) {
             let known = || before.iter().filter(|server| server.address == *address);
             for sockets in sockets_of_servers(found, known().map(|server| server.sockets.clone()).collect()) {
-                let is_same = |server: &&Arc<Server>| server.address == *address && server.sockets == sockets;
+                let is_same =
+                    |server: &&Arc<Server>| server.address == *address && server.sockets.first() == sockets.first();
                 if servers.iter().any(|server| is_same(&server)) {
                     continue;
                 }
@@ -57,8 +57,9 @@ impl Upstream {
                 }));
             }
         }
-        let gone: Vec<_> = before.iter().filter(|old| !servers.iter().any(|new| Arc::ptr_eq(old, new))).collect();
         self.servers.store(Arc::new(servers));
+        // A name may give only some of its addresses each time, so one that drops out of DNS keeps its streams.
+        let gone: Vec<_> = before.iter().filter(|old| !addresses.contains(&old.address)).collect();
         for server in &gone {
             tracing::info!(%server, "upstream retired");
             server.retire();
@@ -71,27 +72,46 @@ impl Upstream {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            if server.is_retired() {
+            if !self.servers.load().iter().any(|listed| Arc::ptr_eq(listed, &server)) {
                 return;
             }
             server.close_outdated(&self.credentials);
-            match timeout(PROBE_TIMEOUT, self.probe(&server)).await.unwrap_or(Err(UpstreamError::Silent)) {
-                // A server that refuses our credential, or has no such page, is alive all the same.
-                Ok(status) if !status.is_server_error() => self.mark(&server, State::Ready, ""),
-                Ok(status) => self.mark(&server, State::Unready, &format!("/readyz answered {status}")),
+            let answer = self.examine(&server).await;
+            server.set_silent(answer.is_err());
+            // A server that has just started refuses everybody until it has read its roles. An extension server is asked
+            // without a credential, and may always refuse.
+            let refuses_us = |status: StatusCode| matches!(status.as_u16(), 401 | 403) && self.credentials.has_own();
+            match answer {
+                Ok(status) if !status.is_server_error() && !refuses_us(status) => self.mark(&server, State::Ready, ""),
+                Ok(status) => self.mark(&server, State::Unready, &format!("/readyz: {status}")),
                 Err(error) => self.mark(&server, State::Unreachable, &error.to_string()),
             }
         }
     }
 
-    async fn probe(&self, server: &Arc<Server>) -> Result<StatusCode, UpstreamError> {
+    /// `/readyz` waits 4 s for a stalled etcd. A page that waits for nothing tells that from a frozen server.
+    async fn examine(&self, server: &Arc<Server>) -> Result<StatusCode, UpstreamError> {
+        let mut is_alive = false;
+        let pulse = async {
+            sleep(PROBE_PERIOD).await;
+            is_alive = self.probe(server, "/livez/ping").await.is_ok();
+            std::future::pending().await
+        };
+        let answer = tokio::select! {
+            answer = timeout(PROBE_TIMEOUT, self.probe(server, "/readyz")) => answer,
+            never = pulse => never,
+        };
+        answer.unwrap_or(if is_alive { Ok(StatusCode::GATEWAY_TIMEOUT) } else { Err(UpstreamError::Silent) })
+    }
+
+    async fn probe(&self, server: &Arc<Server>, path: &'static str) -> Result<StatusCode, UpstreamError> {
         let (credential, wire) = if self.credentials.has_own() {
             (Credential::Own, Wire::Shared)
         } else {
             (Credential::Anonymous, Wire::Http1)
         };
         let route = Route { thread: CONTROL_THREAD, credential, wire, repeatable: true, stream: false };
-        let mut request = Request::get("/readyz").header(USER_AGENT, OWN_AGENT).body(()).expect("it is constant");
+        let mut request = Request::get(path).header(USER_AGENT, OWN_AGENT).body(()).expect("it is constant");
         self.sign(route, request.headers_mut()).await?;
         let ask = async || {
             let lease = self.link(server, route).await?;

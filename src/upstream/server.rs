@@ -20,6 +20,8 @@ pub(crate) struct Server {
     health: ArcSwap<Health>,
     /// Short requests and streams, apart: a thousand idle watches say nothing of how quickly a server answers.
     in_flight: [AtomicU32; 2],
+    /// Its last probe got no answer. An ejection alone may have been about one connection.
+    silent: AtomicBool,
     retired: AtomicBool,
     /// One set for each thread, so that no connection is shared between threads.
     lanes: Vec<[ArcSwap<Lane>; Credential::ALL.len()]>,
@@ -38,6 +40,7 @@ impl Server {
             sockets,
             health: ArcSwap::from_pointee(Health::assumed(assumed)),
             in_flight: Default::default(),
+            silent: AtomicBool::new(false),
             retired: AtomicBool::new(false),
             lanes: (0..threads).map(|_| Default::default()).collect(),
         })
@@ -60,7 +63,15 @@ impl Server {
         before
     }
 
-    /// It is no longer among the upstreams, so its streams should move.
+    pub(super) fn is_silent(&self) -> bool {
+        self.silent.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_silent(&self, silent: bool) {
+        self.silent.store(silent, Ordering::Relaxed);
+    }
+
+    /// It has been taken out of the configuration, so its streams should move.
     pub(crate) fn is_retired(&self) -> bool {
         self.retired.load(Ordering::Relaxed)
     }

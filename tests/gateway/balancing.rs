@@ -54,12 +54,11 @@ async fn readyz_is_asked_with_the_gateways_own_credential() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_server_that_will_not_show_us_its_readyz_counts_as_ready() -> Result<()> {
+async fn a_server_without_a_readyz_is_ready_and_one_that_refuses_us_is_not() -> Result<()> {
     let fleet = Fleet::start().await?;
-    for status in [401, 403, 404] {
-        fleet.set_ready(0, false).await?;
+    for (status, state) in [(401, "unready"), (404, "ready"), (403, "unready"), (429, "ready")] {
         fleet.servers[0].route(READYZ, move |call| async move { call.respond(status, "") });
-        fleet.state_becomes(0, "ready").await?;
+        fleet.state_becomes(0, state).await?;
     }
     Ok(())
 }

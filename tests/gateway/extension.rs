@@ -135,3 +135,20 @@ async fn it_does_not_start_without_a_proxy_certificate() -> Result<()> {
     assert!(!exit.status.success() && exit.stderr.contains("--proxy-client-cert-file"), "{exit:?}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_proxy_certificate_that_may_be_a_users_is_not_lent_to_callers() -> Result<()> {
+    for is_client_ca_known in [true, false] {
+        let upstream = Upstream::start().await?;
+        if !is_client_ca_known {
+            upstream.route(AUTHENTICATION_CONFIG, |call| std::future::ready(call.respond(403, "")));
+        }
+        let extension = upstream.sibling().await?;
+        let launch = launch_before(&upstream)?.front_proxy(&upstream.pki().ca.client(&User::named("admin"))?)?;
+        let gateway = launch.args(["--extension-upstream", &extension.endpoint.url()]).start().await?;
+        let rig = Rig { gateway, upstream };
+        assert_failure(&rig.by_token(&User::named("alice")).get(WIDGETS).send().await?, 503);
+        assert!(extension.seen(WIDGETS).is_empty());
+    }
+    Ok(())
+}

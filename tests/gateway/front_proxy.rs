@@ -156,3 +156,13 @@ async fn without_allowed_names_the_client_ca_makes_nobody_a_front_proxy() -> Res
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn without_allowed_names_nobody_is_a_front_proxy_while_the_client_ca_is_unknown() -> Result<()> {
+    let upstream = Upstream::start().await?;
+    upstream.route(AUTHENTICATION_CONFIG, |call| std::future::ready(call.respond(403, "")));
+    let launch = launch_before(&upstream)?.file("ca.crt", upstream.pki().ca.pem())?;
+    let rig = Rig { gateway: launch.args(["--requestheader-client-ca-file=ca.crt"]).start().await?, upstream };
+    assert_eq!(arrives_as(&rig, &rig.by_certificate(&User::named("carol"))?).await?, None);
+    Ok(())
+}

@@ -84,14 +84,19 @@ async fn a_mismatched_or_broken_serving_pair_leaves_the_last_good_one() -> Resul
 }
 
 #[tokio::test]
-async fn sighup_reads_the_credentials_again() -> Result<()> {
+async fn sighup_leaves_unchanged_credentials_and_their_connections_alone() -> Result<()> {
     let (mut rig, _mount) = serving_rig(&Authority::new("ours")?, Delivery::Rename).await?;
-    let reloads = async |rig: &Rig| {
-        anyhow::Ok(rig.gateway.metrics().await?.sum("sluice_credentials_reloads_total", &[("result", "success")]))
-    };
-    let before = reloads(&rig).await?;
-    rig.gateway.process.signal("HUP")?;
-    becomes("a reload having been counted", true, async || Ok(reloads(&rig).await? > before)).await
+    let alice = rig.by_token(&User::named("alice"));
+    alice.get(POD).send().await?.success()?;
+    let before = rig.upstream.last(POD)?.connection;
+    for reloads in 1..=3 {
+        rig.gateway.process.signal("HUP")?;
+        rig.gateway.metric_reaches("sluice_policy_reloads_total", &[("result", "success")], reloads).await?;
+    }
+    alice.get(POD).send().await?.success()?;
+    assert_eq!(rig.upstream.last(POD)?.connection, before);
+    assert_eq!(rig.gateway.metrics().await?.sum("sluice_credentials_reloads_total", &[]), 0.0);
+    Ok(())
 }
 
 #[tokio::test]

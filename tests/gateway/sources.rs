@@ -178,3 +178,11 @@ async fn an_untrusted_peers_forwarded_for_is_discarded_unless_it_is_the_front_pr
     assert_eq!(rig.upstream.last(POD)?.header("x-forwarded-for"), ["192.0.2.7"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_balancers_client_in_the_trusted_range_cannot_choose_its_source() -> Result<()> {
+    let rig = rig(&[LISTEN, TRUST_US, "--trusted-proxy-cidr=192.0.2.0/24"]).await?;
+    let (client, _link) = behind(&rig, [V1]).await?;
+    assert_eq!(source(&rig, &client, &["203.0.113.5"]).await?, "192.0.2.7");
+    Ok(())
+}
