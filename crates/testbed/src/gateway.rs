@@ -2,20 +2,17 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result};
 
-use crate::client::{self, Client};
+use crate::client::Client;
+use crate::daemon::Daemon;
 use crate::endpoint::{Credential, Endpoint};
-use crate::metrics::Metrics;
 use crate::pki::Certificate;
 use crate::process::{Exit, Process, Scratch};
-use crate::reply::Reply;
-use crate::wait::eventually;
 
 /// A `sluice serve` that is about to start, in an empty home folder which is also its working folder.
 ///
@@ -97,18 +94,10 @@ impl Launch {
 
     /// Waits until the gateway listens, and fails with its log if it exits first.
     pub async fn start(mut self) -> Result<Gateway> {
-        let mut process = self.spawn()?;
-        let listening = eventually("the gateway to listen", async || {
-            if let Err(exited) = process.ensure_running() {
-                return Ok(Err(exited));
-            }
-            entries(&process, "listening").pop().map(Ok).with_context(|| process.stderr_tail())
-        })
-        .await??;
-        let port = |field| port_in(&listening, field);
+        let mut daemon = Daemon::listening("the gateway", self.spawn()?, self.home).await?;
+        daemon.shows_log = self.shows_log;
         let ca_pem = fs::read_to_string(&self.ca_file).with_context(|| self.ca_file.display().to_string())?;
-        let endpoint = Endpoint { port: port("listen")?, ca_pem };
-        Ok(Gateway { endpoint, admin_port: port("admin")?, process, home: self.home, shows_log: self.shows_log })
+        Ok(Gateway { endpoint: Endpoint { port: daemon.port("listen")?, ca_pem }, daemon })
     }
 
     /// Waits for a gateway that is expected not to start.
@@ -120,17 +109,10 @@ impl Launch {
 /// A running gateway, killed on drop.
 pub struct Gateway {
     pub endpoint: Endpoint,
-    pub admin_port: u16,
-    pub process: Process,
-    home: Scratch,
-    shows_log: bool,
+    daemon: Daemon,
 }
 
 impl Gateway {
-    pub fn home(&self) -> &Path {
-        self.home.path()
-    }
-
     pub fn client(&self, credential: &Credential) -> Client {
         self.endpoint.client(credential)
     }
@@ -142,56 +124,20 @@ impl Gateway {
 
     /// Another TLS port, by its field in the `listening` log entry.
     pub fn listener(&self, field: &str) -> Result<Endpoint> {
-        let listening = self.logs("listening").pop().context("it never listened")?;
-        Ok(Endpoint { port: port_in(&listening, field)?, ..self.endpoint.clone() })
-    }
-
-    /// A GET on the admin port.
-    pub async fn admin(&self, target: &str) -> Result<Reply> {
-        client::get_plain(self.admin_port, target).await
-    }
-
-    pub async fn metrics(&self) -> Result<Metrics> {
-        Ok(Metrics(self.admin("/metrics").await?.success()?.text()))
-    }
-
-    /// Waits until [`Metrics::sum`] is `expected`.
-    pub async fn metric_reaches(&self, name: &str, labels: &[(&str, &str)], expected: usize) -> Result<()> {
-        eventually(&format!("{name} {labels:?} to be {expected}"), async || {
-            let value = self.metrics().await?.sum(name, labels);
-            ensure!(value == expected as f64, "it is {value}");
-            Ok(())
-        })
-        .await
-    }
-
-    /// The log entries so far that have this message.
-    pub fn logs(&self, message: &str) -> Vec<Value> {
-        entries(&self.process, message)
-    }
-
-    /// Waits for a log entry that has this message and satisfies `wanted`.
-    pub async fn log_where(&self, message: &str, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
-        let attempt = async || self.logs(message).into_iter().find(&wanted).with_context(|| self.process.stderr_tail());
-        eventually(&format!("the log entry {message:?}"), attempt).await
+        Ok(Endpoint { port: self.port(field)?, ..self.endpoint.clone() })
     }
 }
 
-impl Drop for Gateway {
-    fn drop(&mut self) {
-        if self.shows_log {
-            eprintln!("The gateway's log ended with:\n{}", self.process.stderr_tail());
-        }
+impl Deref for Gateway {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.daemon
     }
 }
 
-fn port_in(listening: &Value, field: &str) -> Result<u16> {
-    let address = listening[field].as_str().with_context(|| format!("no {field} in {listening}"))?;
-    Ok(address.parse::<SocketAddr>()?.port())
-}
-
-fn entries(process: &Process, message: &str) -> Vec<Value> {
-    let log = process.stderr();
-    let parsed = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    parsed.filter(|entry| entry["message"] == message).collect()
+impl DerefMut for Gateway {
+    fn deref_mut(&mut self) -> &mut Daemon {
+        &mut self.daemon
+    }
 }

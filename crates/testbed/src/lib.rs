@@ -2,7 +2,7 @@
 //!
 //! - [`Cluster`] is a real etcd and kube-apiserver, and [`Kubectl`] the real client.
 //! - [`Upstream`] stands in for the API server where a test must see or script what crosses the wire.
-//! - [`Gateway`] is a running `sluice serve`.
+//! - [`Gateway`] is a running `sluice serve`, and [`Controller`] a running `sluice-controller run`.
 //! - [`Client`] sends exactly what it is told to, and [`load`] sends a lot of it.
 //! - [`bench`](mod@bench) measures the gateway against a direct connection and against HAProxy.
 //! - [`soak`] runs it for long enough to show a leak.
@@ -14,6 +14,8 @@ mod body;
 mod client;
 mod cluster;
 mod component;
+mod controller;
+mod daemon;
 mod endpoint;
 mod gateway;
 mod helm;
@@ -37,6 +39,8 @@ pub use body::BodySender;
 pub use client::{Client, Pending, Protocol, Request};
 pub use cluster::{ApiServer, Cluster, Grant, Kubeadm};
 pub use component::Component;
+pub use controller::Controller;
+pub use daemon::Daemon;
 pub use endpoint::{Credential, Endpoint, Port};
 pub use gateway::{Gateway, Launch};
 pub use helm::Helm;
