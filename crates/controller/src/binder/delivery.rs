@@ -1,0 +1,91 @@
+//! Copies a resource's Secret to its claim's namespace. Of the copy, only the metadata is ever read.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt as _;
+use kube::api::{Api, ObjectMeta, PostParams};
+
+use super::Pass;
+use crate::outcome::Problem;
+use crate::resources::claim::{ClaimKind, Delivery};
+use crate::resources::{Key, MANAGER, Metadata as _, SecretMetadata};
+
+/// The label and the annotation that mark a copy as a claim's. An owner's UID would not outlast a restore.
+pub(crate) const CLAIM_KIND: &str = "sluice.dev/claim-kind";
+const CLAIM_NAME: &str = "sluice.dev/claim";
+
+pub(crate) fn claim_of(secret: &SecretMetadata) -> Option<(ClaimKind, Key)> {
+    let kind = ClaimKind::ALL.into_iter().find(|kind| secret.labels().get(CLAIM_KIND) == Some(&kind.name()))?;
+    Some((kind, Key::new(&secret.namespace()?, secret.annotation(CLAIM_NAME)?)))
+}
+
+impl Pass {
+    pub(super) async fn deliver(&mut self, source: &Secret) -> Result<(), Problem> {
+        let (name, source_version) = (self.claim.secret_name(), source.resource_version().unwrap_or_default());
+        self.withdraw(Some(&name)).await?;
+        let present = self.find(&name).await?;
+        let record = |secret: &SecretMetadata| Delivery {
+            name: name.clone(),
+            uid: secret.uid().unwrap_or_default(),
+            resource_version: secret.resource_version().unwrap_or_default(),
+            source_version: source_version.clone(),
+        };
+        match &present {
+            Some(present) if !self.owns(present) => {
+                let message = format!("the Secret {name} exists and is not this claim's; delete it, or set secretName");
+                return Err(Problem::new("SecretConflict", message));
+            }
+            Some(present) if self.status.secret == Some(record(present)) => return Ok(()),
+            _ => {}
+        }
+        let written = self.write(&name, present, source).await?;
+        self.status.secret = Some(record(&self.world.tenant_secrets.note_write(SecretMetadata { metadata: written })));
+        Ok(())
+    }
+
+    /// Deletes the claim's Secret, unless it has the name to `keep`.
+    pub(super) async fn withdraw(&mut self, keep: Option<&str>) -> Result<(), Problem> {
+        let mut names = vec![self.claim.secret_name()];
+        names.extend(self.status.secret.as_ref().map(|it| it.name.clone()).filter(|name| *name != names[0]));
+        for name in names.iter().filter(|name| Some(name.as_str()) != keep) {
+            if let Some(secret) = self.find(name).await?.filter(|secret| self.owns(secret)) {
+                self.world.tenant_secrets.delete(&secret).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&self, name: &str, present: Option<SecretMetadata>, source: &Secret) -> Result<ObjectMeta, Problem> {
+        let mut secret = Secret { data: source.data.clone(), ..Secret::default() };
+        // Others' labels and annotations stay.
+        secret.metadata = present.as_ref().map(|present| present.metadata.clone()).unwrap_or_default();
+        secret.metadata.name = Some(name.to_owned());
+        secret.labels_mut().insert(CLAIM_KIND.to_owned(), self.claims.kind.name());
+        secret.annotations_mut().insert(CLAIM_NAME.to_owned(), self.claim.name_any());
+
+        let api = Api::<Secret>::namespaced(self.world.client.clone(), &self.claim.namespace().unwrap_or_default());
+        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        let Some(present) = present else { return Ok(api.create(&params, &secret).await?.metadata) };
+        match api.replace(name, &params, &secret).await {
+            // It has been made immutable, so it can only be made anew.
+            Err(kube::Error::Api(status)) if status.code == 422 && !present.is_deleting() => {
+                self.world.tenant_secrets.delete(&present).await.and(Err(Problem::Stale))
+            }
+            Err(kube::Error::Api(status)) if status.code == 404 => Err(Problem::Stale),
+            written => Ok(written?.metadata),
+        }
+    }
+
+    /// The cache has only those with our label.
+    async fn find(&self, name: &str) -> Result<Option<SecretMetadata>, Problem> {
+        let (secrets, key) = (&self.world.tenant_secrets, Key::new(&self.claim.namespace().unwrap_or_default(), name));
+        match secrets.get(&key) {
+            Some(secret) => Ok(Some(SecretMetadata::clone(&secret))),
+            None => secrets.fetch(&key).await,
+        }
+    }
+
+    fn owns(&self, secret: &SecretMetadata) -> bool {
+        claim_of(secret) == Some((self.claims.kind, Key::of(&*self.claim)))
+            || self.status.secret.as_ref().is_some_and(|written| Some(&written.uid) == secret.metadata.uid.as_ref())
+    }
+}

@@ -1,0 +1,207 @@
+//! What a cloud has to provide. An adapter only talks to its cloud: it keeps nothing, retries nothing and never waits.
+//!
+//! Every call may be cut off and made again. Right before each request that changes something, check the fence.
+
+pub(crate) mod account;
+mod erased;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub(crate) use self::erased::{Change, CloudKinds, Driver, Session};
+use crate::fence::{Fence, Fenced};
+use crate::resources::claim::ClaimKind;
+use crate::resources::managed::Details;
+
+/// Messages reach tenants. They hold no secret, and nothing that differs from call to call, such as a request's id.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CloudError {
+    /// The cloud said no, and did nothing.
+    #[error("{0}")]
+    Refused(String),
+    /// A create found the name in use.
+    #[error("{0}")]
+    NameTaken(String),
+    /// Another operation is running on the resource.
+    #[error("{0}")]
+    Busy(String),
+    #[error("{message}")]
+    Throttled { message: String, retry_after: Option<Duration> },
+    /// No answer, or a server's error. The cloud may or may not have acted.
+    #[error("{0}")]
+    Uncertain(String),
+}
+
+impl From<Fenced> for CloudError {
+    fn from(error: Fenced) -> Self {
+        Self::Uncertain(error.to_string())
+    }
+}
+
+pub(crate) type CloudResult<T> = Result<T, CloudError>;
+/// The handle of an operation that a write has started, for [`Cloud::is_done`]. It is kept in the status.
+pub(crate) type Started = Option<String>;
+
+/// A Provider, with its Secret read.
+pub(crate) struct Login<Spec> {
+    pub(crate) spec: Spec,
+    /// `None` only where the Provider asks for the ambient identity.
+    pub(crate) credentials: Option<Vec<u8>>,
+    /// Without a trailing slash.
+    pub(crate) endpoint: Option<String>,
+    pub(crate) ca_pem: Option<Vec<u8>>,
+    pub(crate) fence: Fence,
+}
+
+/// A client of one account.
+pub(crate) trait Cloud: Sized + 'static {
+    const GROUP: &'static str;
+    /// A Provider's own fields.
+    type Spec: DeserializeOwned + JsonSchema;
+
+    async fn connect(login: Login<Self::Spec>) -> CloudResult<Self>;
+
+    /// The account and region, the same under any credential. Providers that agree in it share a rate limit.
+    fn account(&self) -> String;
+
+    /// A cheap read, which shows whether the credentials work.
+    async fn check(&self) -> CloudResult<()>;
+
+    /// An operation that failed is `Refused`. One that the cloud no longer knows is done.
+    async fn is_done(&self, _operation: &str) -> CloudResult<bool> {
+        Ok(true)
+    }
+}
+
+/// What the engine has to know of a managed kind.
+pub(crate) struct Info {
+    pub(crate) kind: &'static str,
+    pub(crate) plural: &'static str,
+    /// A kind that serves both databases has the field `engine`, which is `mysql` or `postgres`.
+    pub(crate) claims: &'static [ClaimKind],
+    /// The longest name that the cloud takes, and whether that may have hyphens.
+    pub(crate) max_name: usize,
+    pub(crate) hyphens: bool,
+    /// The field with its labels or tags. The engine adds its mark of ownership there.
+    pub(crate) tags: &'static str,
+    /// `create` sets them by a second call, which a crash may prevent.
+    pub(crate) tags_late: bool,
+    /// The engine chooses a password, which `create` and `set_password` give to the cloud.
+    pub(crate) has_password: bool,
+    /// The fields that are not simply kept as declared.
+    pub(crate) rules: &'static [(&'static str, Rule)],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule {
+    /// The cloud cannot change it, so a difference is only reported.
+    Immutable,
+    /// The resource is looked up by it, as by its region.
+    Locates,
+    /// The cloud's may be larger, as storage that has grown by itself.
+    AtLeast,
+    /// `8.0` is met by `8.0.36` and by any later version. Add `Immutable` where there is no upgrade.
+    Version,
+    /// It steers a call, and the cloud does not keep it.
+    Unobserved,
+    /// It has no default.
+    Required,
+}
+
+/// The resource that a call is about.
+pub(crate) struct Target<Spec> {
+    /// Its name in the cloud: letters, digits, `.`, `_` and `-`.
+    pub(crate) name: String,
+    pub(crate) spec: Spec,
+    /// Set for `create` and `set_password`, where the kind has one.
+    pub(crate) password: String,
+    pub(crate) force_destroy: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Creating,
+    Ready,
+    /// Usable, but it takes no change at the moment.
+    Changing,
+    /// Not usable, but a change may mend it.
+    Impaired,
+    Failed,
+    Deleting,
+    /// A state that the adapter does not know.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Observed<Spec> {
+    pub(crate) phase: Phase,
+    /// The cloud's own word for it.
+    pub(crate) state: String,
+    /// Every field as the cloud has it or has been asked to have it, with all tags.
+    pub(crate) actual: Spec,
+    /// What is not secret of the Secret: `endpoint`, `port`, `username`, `bucket`.
+    pub(crate) details: Details,
+    /// Whatever the adapter's other calls need of the answer.
+    pub(crate) raw: Value,
+}
+
+/// The fields in which the cloud differs from the spec, by their names in it.
+pub(crate) type Drift = BTreeSet<String>;
+
+/// One managed kind.
+pub(crate) trait Adapter: 'static {
+    const INFO: Info;
+    type Cloud: Cloud;
+    /// Its own fields, all optional and unknown ones denied. One that is unset gets a safe value from `create`, and is
+    /// then left alone. A map is met by one that has its entries, and a list by the same items in any order.
+    type Spec: Serialize + DeserializeOwned + JsonSchema;
+
+    /// `None` only where the cloud says that there is no such resource.
+    async fn observe(cloud: &Self::Cloud, target: &Target<Self::Spec>) -> CloudResult<Option<Observed<Self::Spec>>>;
+
+    async fn create(cloud: &Self::Cloud, target: &Target<Self::Spec>) -> CloudResult<Started>;
+
+    /// Mends at least one field of `drift`, and is called again for the rest.
+    async fn update(
+        cloud: &Self::Cloud,
+        target: &Target<Self::Spec>,
+        observed: &Observed<Self::Spec>,
+        drift: &Drift,
+    ) -> CloudResult<Started>;
+
+    /// Takes the next step towards its removal, and is called again while it is there.
+    async fn delete(
+        cloud: &Self::Cloud,
+        target: &Target<Self::Spec>,
+        observed: &Observed<Self::Spec>,
+    ) -> CloudResult<Started>;
+
+    async fn set_password(
+        _cloud: &Self::Cloud,
+        _target: &Target<Self::Spec>,
+        _observed: &Observed<Self::Spec>,
+    ) -> CloudResult<Started> {
+        Ok(None)
+    }
+
+    /// The Secret's keys that the cloud issues: those of `stored` while they work, else new ones. They must reach no
+    /// further than this resource. It is called on each look at a usable resource.
+    async fn credentials(
+        _cloud: &Self::Cloud,
+        _target: &Target<Self::Spec>,
+        _observed: &Observed<Self::Spec>,
+        _stored: &Details,
+    ) -> CloudResult<Details> {
+        Ok(Details::new())
+    }
+
+    /// Removes what went with a resource that is now gone, such as its keys.
+    async fn clean_up(_cloud: &Self::Cloud, _target: &Target<Self::Spec>) -> CloudResult<()> {
+        Ok(())
+    }
+}

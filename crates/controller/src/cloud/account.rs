@@ -1,0 +1,77 @@
+//! Paces the calls to one cloud account.
+
+use std::cell::Cell;
+use std::num::NonZeroU32;
+use std::rc::Rc;
+use std::time::Duration;
+
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{CloudError, CloudResult, Session};
+
+/// For one step of an adapter, which may be several requests.
+const STEP_TIMEOUT: Duration = Duration::from_secs(90);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// A Provider that is connected.
+pub(crate) struct Account {
+    pub(crate) session: Rc<dyn Session>,
+    pub(crate) pace: Rc<Pace>,
+}
+
+pub(crate) struct Pace {
+    changes: DefaultDirectRateLimiter,
+    /// Apart, so that no number of settled resources delays a new one.
+    polls: DefaultDirectRateLimiter,
+    /// Callers wait in the order in which they came.
+    line: Mutex<()>,
+    paused_until: Cell<Instant>,
+    next_pause: Cell<Duration>,
+}
+
+impl Pace {
+    pub(crate) fn new(rate: NonZeroU32) -> Self {
+        let two = NonZeroU32::MIN.saturating_add(1);
+        Self {
+            changes: RateLimiter::direct(Quota::per_second(rate).allow_burst(rate.saturating_mul(two))),
+            polls: RateLimiter::direct(Quota::per_second(rate.div_ceil(two))),
+            line: Mutex::new(()),
+            paused_until: Cell::new(Instant::now()),
+            next_pause: Cell::new(FIRST_PAUSE),
+        }
+    }
+
+    /// A poll does not wait for its turn, since its object could not be changed or deleted meanwhile.
+    pub(crate) fn admits_poll(&self) -> bool {
+        self.paused_until.get() <= Instant::now() && self.polls.check().is_ok()
+    }
+
+    pub(crate) async fn wait_for_turn(&self) {
+        let _first = self.line.lock().await;
+        while self.paused_until.get() > Instant::now() {
+            sleep_until(self.paused_until.get()).await;
+        }
+        while let Err(refusal) = self.changes.check() {
+            tokio::time::sleep(refusal.wait_time_from(governor::clock::Clock::now(self.changes.clock()))).await;
+        }
+    }
+
+    /// Runs a step, and pauses the whole account if the cloud asks for that.
+    pub(crate) async fn run<T>(&self, step: impl Future<Output = CloudResult<T>>) -> CloudResult<T> {
+        let late = |_| CloudError::Uncertain("the cloud did not answer in time".into());
+        let (result, now) = (timeout(STEP_TIMEOUT, step).await.map_err(late).flatten(), Instant::now());
+        match &result {
+            // The calls that were under way when the pause began do not lengthen it.
+            _ if now < self.paused_until.get() => {}
+            Err(CloudError::Throttled { retry_after, .. }) => {
+                let pause = self.next_pause.replace(LONGEST_PAUSE.min(self.next_pause.get() * 2));
+                self.paused_until.set(now + retry_after.unwrap_or(pause).min(LONGEST_PAUSE));
+            }
+            _ => self.next_pause.set(FIRST_PAUSE),
+        }
+        result
+    }
+}

@@ -1,0 +1,64 @@
+//! A pass's calls to its cloud: paced, fenced and counted.
+
+use super::{Line, Pass};
+use crate::cloud::{Change, CloudError, CloudResult, Observed};
+use crate::outcome::Problem;
+use crate::resources::managed::Fields;
+use crate::workers::Next;
+
+impl Pass<'_> {
+    /// A routine look has had its turn already.
+    pub(super) async fn observe(&self, line: &Line, is_routine: bool) -> CloudResult<Option<Observed<Fields>>> {
+        if !is_routine {
+            line.account.pace.wait_for_turn().await;
+        }
+        self.call(line, "observe", self.kind.driver.observe(&*line.account.session, &line.target)).await
+    }
+
+    pub(super) async fn change(&mut self, line: &Line, change: Change<'_>) -> CloudResult<Next> {
+        line.account.pace.wait_for_turn().await;
+        self.world.fence.check()?;
+        let step = self.kind.driver.change(&*line.account.session, &line.target, change);
+        self.memory.operation = self.call(line, change.name(), step).await?;
+        Ok(Next::Wait)
+    }
+
+    pub(super) async fn operation_is_over(&mut self, line: &Line) -> Result<bool, Problem> {
+        let Some(operation) = self.memory.operation.clone() else { return Ok(true) };
+        line.account.pace.wait_for_turn().await;
+        match self.call(line, "wait", line.account.session.is_done(&operation)).await {
+            Ok(false) => Ok(false),
+            Ok(true) => {
+                (self.memory.operation, self.memory.failed_operation) = (None, None);
+                Ok(true)
+            }
+            Err(error @ (CloudError::Refused(_) | CloudError::NameTaken(_))) => {
+                let mut problem = Problem::from(error);
+                if let Problem::Failed { message, .. } = &mut problem {
+                    self.hide_secrets(message);
+                }
+                let memory = &mut *self.memory;
+                (memory.operation, memory.creation, memory.password_under_way) = (None, None, None);
+                memory.failed_operation = Some(problem.clone());
+                Err(problem)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub(super) async fn call<T>(
+        &self,
+        line: &Line,
+        name: &str,
+        step: impl Future<Output = CloudResult<T>>,
+    ) -> CloudResult<T> {
+        let result = line.account.pace.run(step).await;
+        let label = match &result {
+            Ok(_) => "success",
+            Err(CloudError::Throttled { .. }) => "throttled",
+            Err(_) => "failure",
+        };
+        self.world.metrics.cloud_calls.with_label_values(&[self.kind.info().kind, name, label]).inc();
+        result
+    }
+}

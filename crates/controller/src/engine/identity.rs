@@ -1,0 +1,117 @@
+//! What ties an object to one thing in a cloud: its name, its mark of ownership and its place.
+
+use jiff::Timestamp;
+use kube::ResourceExt as _;
+use rand::distr::{Alphanumeric, SampleString as _};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::plan::Creation;
+use super::{Line, Memory, Pass};
+use crate::cloud::account::Account;
+use crate::cloud::{Info, Rule, Target};
+use crate::outcome::Problem;
+use crate::resources::managed::{BOUND_AS, EXTERNAL_NAME, Fields, IMPORT, OBSERVE_ONLY, OWNER_ID, PLACE, REQUESTED_AT};
+use crate::resources::{FINALIZER, Metadata as _};
+
+/// The tag. Every cloud takes this spelling.
+const MARK: &str = "sluice_owner";
+const MAX_EXTERNAL_NAME: usize = 222;
+const SUFFIX: usize = 10;
+
+pub(super) fn mark<'a>(fields: &'a Fields, info: &Info) -> Option<&'a str> {
+    fields.get(info.tags)?.get(MARK)?.as_str()
+}
+
+/// The annotations that a new resource begins with. Its random part keeps a global name from being guessed or taken.
+pub(crate) fn new_identity(info: &Info, name: &str) -> [(&'static str, String); 2] {
+    let random = |length| Alphanumeric.sample_string(&mut rand::rng(), length).to_lowercase();
+    // Google refuses its own name in a bucket's.
+    let hint = format!("sluice-{}", name.replace("goog", "-"));
+    let words: Vec<&str> =
+        hint.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    let joint = if info.hyphens { "-" } else { "" };
+    let mut hint = words.join(joint);
+    hint.truncate(info.max_name - SUFFIX - joint.len());
+    [(EXTERNAL_NAME, format!("{}{joint}{}", hint.trim_end_matches('-'), random(SUFFIX))), (OWNER_ID, random(20))]
+}
+
+impl Pass<'_> {
+    /// What an earlier leader knew, as far as the object tells.
+    pub(super) fn recall(&self) -> Memory {
+        let requested = self.resource.annotation(REQUESTED_AT).and_then(|at| at.parse::<Timestamp>().ok());
+        let age = requested.map(|at| Timestamp::now().duration_since(at).try_into().unwrap_or_default());
+        let left = age.filter(|_| self.status.at_provider.is_none()).and_then(|age| self.patience().checked_sub(age));
+        Memory {
+            uid: self.resource.uid(),
+            creation: left.map(|left| (Creation::Uncertain, Instant::now() + left)),
+            operation: self.status.operation.clone(),
+            ..Memory::default()
+        }
+    }
+
+    /// Stores the finalizer, the name and the mark, where they are missing.
+    pub(super) async fn identify(&mut self) -> Result<(), Problem> {
+        let resource = &self.resource;
+        let exists_already = [IMPORT, OBSERVE_ONLY, REQUESTED_AT].iter().any(|name| resource.is_marked(name));
+        let is_named = resource.annotation(EXTERNAL_NAME).is_some();
+        if exists_already && !is_named {
+            let message = format!("the annotation {EXTERNAL_NAME} has to say what it is called in the cloud");
+            return Err(Problem::new("NameMissing", message));
+        }
+        let mut patch = json!({});
+        if !is_named || resource.annotation(OWNER_ID).is_none() {
+            for (name, value) in new_identity(self.kind.info(), &resource.name_any()) {
+                patch["annotations"][name] = resource.annotation(name).unwrap_or(&value).into();
+            }
+        }
+        if !resource.has_finalizer(FINALIZER) && !resource.is_deleting() {
+            patch["finalizers"] = resource.finalizers_with(FINALIZER).into();
+        }
+        if patch != json!({}) {
+            self.resource = self.kind.cache.patch(resource, json!({"metadata": patch})).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn target(&self, account: &Account) -> Result<Target<Fields>, Problem> {
+        let resource = &self.resource;
+        let name = resource.annotation(EXTERNAL_NAME).unwrap_or_default();
+        let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+        if !is_plain
+            || !name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
+            || name.len() > MAX_EXTERNAL_NAME
+        {
+            let message = format!("{EXTERNAL_NAME} must be a bare name of letters, digits, '.', '_' and '-'");
+            return Err(Problem::new("InvalidName", message));
+        }
+        let (place, recorded) = (self.place(account), resource.annotation(PLACE));
+        if let Some(recorded) = recorded.filter(|&recorded| recorded != place) {
+            let message = format!("it was created as {recorded}, and cannot become {place}; undo that change");
+            return Err(Problem::new("ImmutableField", message));
+        }
+        let mut spec = resource.spec.fields.clone();
+        spec.entry(self.kind.info().tags).or_insert(Value::Null)[MARK] = resource.annotation(OWNER_ID).into();
+        Ok(Target { name: name.to_owned(), spec, password: String::new(), force_destroy: resource.spec.force_destroy })
+    }
+
+    /// Records that the cloud may have it from now on or, without a line, that it certainly does not.
+    pub(super) async fn record_request(&mut self, line: Option<&Line>) -> Result<(), Problem> {
+        let (now, place) = line.map(|line| (Timestamp::now(), self.place(&line.account))).unzip();
+        let mut annotations = json!({REQUESTED_AT: now, PLACE: place});
+        if self.resource.spec.claim_ref.is_some() && self.resource.annotation(BOUND_AS).is_none() {
+            annotations[BOUND_AS] = self.resource.uid().into();
+        }
+        self.resource =
+            self.kind.cache.patch(&self.resource, json!({"metadata": {"annotations": annotations}})).await?;
+        Ok(())
+    }
+
+    fn place(&self, account: &Account) -> String {
+        let locating = self.kind.info().rules.iter().filter(|(_, rule)| *rule == Rule::Locates);
+        let values = locating.filter_map(|(field, _)| self.resource.spec.fields.get(*field));
+        let parts = values.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        let name = self.resource.annotation(EXTERNAL_NAME).unwrap_or_default().to_owned();
+        [account.session.account()].into_iter().chain(parts).chain([name]).collect::<Vec<_>>().join("/")
+    }
+}

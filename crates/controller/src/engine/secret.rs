@@ -1,0 +1,164 @@
+//! A managed resource's connection Secret, in the controller's own namespace. Tenants get copies of it.
+
+use std::rc::Rc;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt as _;
+use kube::api::ObjectMeta;
+use rand::distr::{Alphanumeric, SampleString as _};
+use serde_json::{Value, json};
+
+use super::{Line, Pass, wait_if_busy};
+use crate::cloud::{Change, Observed, Phase};
+use crate::outcome::Problem;
+use crate::resources::managed::{Details, Fields, Managed, OBSERVE_ONLY};
+use crate::resources::{Key, Metadata as _, READY};
+use crate::world::{ManagedKind, World};
+
+pub(crate) const SECRET_TYPE: &str = "sluice.dev/connection";
+const PASSWORD: &str = "password";
+/// On a Secret that is not yet fit to be copied, with one of the two values below.
+const PENDING: &str = "sluice.dev/pending";
+/// The create call takes its password to the cloud.
+const CREATION: &str = "creation";
+/// The cloud may have another password.
+const RESET: &str = "reset";
+
+fn secret_key(world: &World, kind: &ManagedKind, resource: &Managed) -> Key {
+    Key::new(&world.namespace, &format!("{}-{}", kind.info().kind.to_lowercase(), resource.name_any()))
+}
+
+pub(crate) fn owner_of(world: &'static World, secret: &Secret) -> Option<(&'static ManagedKind, Key)> {
+    let (kind, name) = secret.metadata.name.as_deref()?.split_once('-')?;
+    Some((world.kinds.iter().find(|it| it.info().kind.eq_ignore_ascii_case(kind))?, Key::global(name)))
+}
+
+/// The resource's Secret, if what it holds is known to work.
+pub(crate) fn complete_secret(world: &World, kind: &ManagedKind, resource: &Managed) -> Option<Rc<Secret>> {
+    world.own_secrets.get(&secret_key(world, kind, resource)).filter(|secret| secret.annotation(PENDING).is_none())
+}
+
+impl Pass<'_> {
+    /// The password for a create, stored. An earlier create may have given the cloud one that is since lost.
+    pub(super) async fn password(&mut self, was_requested: bool) -> Result<String, Problem> {
+        let (mut details, pending) = self.stored();
+        let pending = match pending {
+            _ if !self.kind.info().has_password => return Ok(String::new()),
+            _ if was_requested && !details.contains_key(PASSWORD) => RESET,
+            Some(RESET) if was_requested => RESET,
+            _ => CREATION,
+        };
+        let password = details.entry(PASSWORD.to_owned()).or_insert_with(new_password).clone();
+        self.store(&details, Some(pending)).await?;
+        Ok(password)
+    }
+
+    /// Brings the Secret up to date for a usable resource, which is ready once that is complete.
+    pub(super) async fn publish(
+        &mut self,
+        line: &mut Line,
+        observed: &Observed<Fields>,
+        is_ours: bool,
+    ) -> Result<(), Problem> {
+        let observes_only = self.resource.is_marked(OBSERVE_ONLY);
+        let is_usable = matches!(observed.phase, Phase::Ready | Phase::Changing) && !self.resource.is_deleting();
+        if !is_usable || !is_ours && !observes_only {
+            return Ok(());
+        }
+        let (mut details, pending) = self.stored();
+        details.extend(observed.details.clone());
+        if observes_only {
+            // What the cloud may not have is no use, and nobody will give it to the cloud.
+            details.retain(|key, _| key != PASSWORD || pending != Some(RESET));
+        } else {
+            let needs_reset =
+                self.kind.info().has_password && (pending == Some(RESET) || !details.contains_key(PASSWORD));
+            if needs_reset && !self.reset_password(line, observed, &mut details).await? {
+                return Ok(());
+            }
+            let step = self.kind.driver.credentials(&*line.account.session, &line.target, observed, &details);
+            let issued = self.call(line, "credentials", step).await?;
+            details.extend(issued);
+        }
+        self.store(&details, None).await?;
+        self.status.conditions.set(READY, true, "Available", "");
+        Ok(())
+    }
+
+    /// Returns whether the cloud has the password in `details` by now.
+    async fn reset_password(
+        &mut self,
+        line: &mut Line,
+        observed: &Observed<Fields>,
+        details: &mut Details,
+    ) -> Result<bool, Problem> {
+        let password = details.entry(PASSWORD.to_owned()).or_insert_with(new_password).clone();
+        if self.memory.password_under_way.as_ref() == Some(&password) {
+            return Ok(true);
+        }
+        self.set_unready("SettingPassword", "");
+        self.store(details, Some(RESET)).await?;
+        if observed.phase != Phase::Ready {
+            return Ok(false);
+        }
+        line.target.password.clone_from(&password);
+        if let Err(error) = self.change(line, Change::SetPassword(observed)).await {
+            return wait_if_busy(error).and(Err(Problem::Stale));
+        }
+        self.memory.password_under_way = Some(password);
+        Ok(self.memory.operation.is_none())
+    }
+
+    pub(super) async fn delete_secret(&self) -> Result<(), Problem> {
+        match self.world.own_secrets.get(&secret_key(self.world, self.kind, &self.resource)) {
+            Some(secret) => self.world.own_secrets.delete(&secret).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A cloud may quote a request in its error.
+    pub(super) fn hide_secrets(&self, message: &mut String) {
+        for (_, value) in self.stored().0.iter().filter(|(key, value)| *key == PASSWORD && !value.is_empty()) {
+            *message = message.replace(value, "[hidden]");
+        }
+    }
+
+    fn stored(&self) -> (Details, Option<&'static str>) {
+        let cached = self.world.own_secrets.get(&secret_key(self.world, self.kind, &self.resource));
+        let Some(secret) = cached.or(self.memory.secret.clone()) else { return Default::default() };
+        let text = |(key, value): (&String, &ByteString)| (key.clone(), String::from_utf8_lossy(&value.0).into_owned());
+        let pending = secret.annotation(PENDING).map(|why| if why == CREATION { CREATION } else { RESET });
+        (secret.data.iter().flatten().map(text).collect(), pending)
+    }
+
+    async fn store(&mut self, details: &Details, pending: Option<&'static str>) -> Result<(), Problem> {
+        let (secrets, key) = (&self.world.own_secrets, secret_key(self.world, self.kind, &self.resource));
+        let data = details.iter().map(|(key, value)| (key.clone(), ByteString(value.clone().into()))).collect();
+        let secret = match secrets.get(&key) {
+            Some(secret) if self.stored() == (details.clone(), pending) => secret,
+            Some(secret) => {
+                let mut patch = json!({"metadata": {"annotations": {PENDING: pending}}, "data": data});
+                secret.data.iter().flatten().filter(|(key, _)| !details.contains_key(*key)).for_each(|(key, _)| {
+                    patch["data"][key] = Value::Null;
+                });
+                secrets.patch(&secret, patch).await?
+            }
+            None => {
+                let annotations = pending.map(|why| [(PENDING.to_owned(), why.to_owned())].into());
+                let metadata = ObjectMeta { name: Some(key.name), annotations, ..ObjectMeta::default() };
+                let type_ = Some(SECRET_TYPE.to_owned());
+                secrets.create(&Secret { metadata, data: Some(data), type_, ..Secret::default() }).await?
+            }
+        };
+        self.memory.secret = Some(secret);
+        Ok(())
+    }
+}
+
+/// Letters and digits, which need no escaping in a URL. Azure wants all three classes.
+fn new_password() -> String {
+    let classes: [fn(&u8) -> bool; 3] = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
+    let mut passwords = std::iter::repeat_with(|| Alphanumeric.sample_string(&mut rand::rng(), 32));
+    passwords.find(|it| classes.iter().all(|class| it.as_bytes().iter().any(class))).expect("they never run out")
+}

@@ -1,0 +1,54 @@
+//! `sluice-controller`: turns tenants' claims into cloud resources, and places workloads on the clusters among them.
+
+mod admin;
+mod binder;
+mod cache;
+mod catalog;
+mod cloud;
+mod crds;
+mod engine;
+mod fence;
+#[cfg(feature = "gcp")]
+mod gcp;
+mod leader;
+mod metrics;
+mod outcome;
+mod providers;
+mod remote;
+mod resources;
+mod run;
+mod settings;
+mod triggers;
+mod workers;
+mod workloads;
+mod world;
+
+use std::io::Write as _;
+use std::process::ExitCode;
+
+use clap::{CommandFactory as _, Parser};
+
+#[derive(Parser)]
+#[command(name = "sluice-controller", version, about)]
+enum Command {
+    /// Run the controller
+    Run(settings::Settings),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds,
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let print = |text: &[u8]| Ok(std::io::stdout().write_all(text)?);
+    let result = match Command::parse() {
+        Command::Run(settings) => run::run(settings),
+        Command::Crds => crds::as_yaml().and_then(|yaml| print(yaml.as_bytes())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "sluice-controller", &mut script);
+            print(&script)
+        }
+    };
+    result.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,69 @@
+//! Prometheus metrics, and the state of the watches. No label holds anything that a tenant chooses.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use prometheus::core::Collector;
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub(crate) leader: IntGauge,
+    pub(crate) reconciles: IntCounterVec,
+    pub(crate) cloud_calls: IntCounterVec,
+    pub(crate) objects: IntGaugeVec,
+    watches_down: IntGauge,
+    down_since: Mutex<BTreeMap<String, Instant>>,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
+            .expect("metric names are unique");
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("sluice_controller");
+        let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
+        let counters = |name, help, labels| register(&registry, IntCounterVec::new(opts(name, help), labels));
+        let objects = opts("objects", "Objects, by whether they are ready and synced.");
+        Self {
+            leader: gauge("leader", "1 while this replica holds the Lease."),
+            reconciles: counters("reconciles_total", "Passes over an object.", &["kind", "result"]),
+            cloud_calls: counters("cloud_calls_total", "Steps asked of a cloud.", &["kind", "step", "result"]),
+            objects: register(&registry, IntGaugeVec::new(objects, &["kind", "ready", "synced"])),
+            watches_down: gauge("watches_down", "Kinds whose changes the controller does not see."),
+            down_since: Mutex::default(),
+            registry,
+        }
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn set_watch(&self, kind: &str, is_up: bool) -> bool {
+        let mut down = self.down_since.lock().expect("never held across a panic");
+        let was_up = !down.contains_key(kind);
+        if is_up {
+            down.remove(kind);
+        } else if was_up {
+            down.insert(kind.to_owned(), Instant::now());
+        }
+        self.watches_down.set(down.len() as i64);
+        was_up != is_up
+    }
+
+    pub(crate) fn watches_down_for(&self, least: Duration) -> Vec<String> {
+        let down = self.down_since.lock().expect("never held across a panic");
+        down.iter().filter(|(_, since)| since.elapsed() >= least).map(|(kind, _)| kind.clone()).collect()
+    }
+
+    pub(crate) fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).expect("gathered metrics are valid")
+    }
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> C {
+    let metric = metric.expect("metric names are valid");
+    registry.register(Box::new(metric.clone())).expect("metric names are unique");
+    metric
+}
