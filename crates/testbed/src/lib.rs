@@ -3,6 +3,7 @@
 //! - [`Cluster`] is a real etcd and kube-apiserver, and [`Kubectl`] the real client.
 //! - [`Upstream`] stands in for the API server where a test must see or script what crosses the wire.
 //! - [`Gateway`] is a running `sluice serve`, and [`Controller`] a running `sluice-controller run`.
+//! - [`cloud`] has stand-ins for the clouds.
 //! - [`Client`] sends exactly what it is told to, and [`load`] sends a lot of it.
 //! - [`bench`](mod@bench) measures the gateway against a direct connection and against HAProxy.
 //! - [`soak`] runs it for long enough to show a leak.
@@ -12,6 +13,7 @@
 pub mod bench;
 mod body;
 mod client;
+pub mod cloud;
 mod cluster;
 mod component;
 mod controller;
@@ -30,6 +32,7 @@ mod process;
 mod prometheus;
 mod reply;
 pub mod soak;
+mod tap;
 mod tools;
 pub mod upstream;
 mod user;
@@ -52,6 +55,7 @@ pub use pki::{Authority, Certificate, Pki};
 pub use process::{Exit, Process};
 pub use prometheus::{Prometheus, promtool};
 pub use reply::{Head, Reply, Streaming, header_lines};
+pub use tap::{Hold, Moment, Tap, Write};
 pub use tools::Tools;
 pub use upstream::Upstream;
 pub use user::User;

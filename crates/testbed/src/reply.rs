@@ -66,6 +66,13 @@ impl Streaming {
         Self { head: Head { status: parts.status.as_u16(), headers: parts.headers }, body }
     }
 
+    pub(crate) fn into_response(self) -> Response<Incoming> {
+        let mut response = Response::new(self.body);
+        *response.status_mut() = self.head.status.try_into().expect("it was a status before");
+        *response.headers_mut() = self.head.headers;
+        response
+    }
+
     /// The next piece of the body, `None` at a clean end, or an error if it was aborted.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         next_chunk(&mut self.body).await
