@@ -1,15 +1,231 @@
 //! Places Workloads on clusters, and keeps them there.
+//!
+//! A pass may be cut off between any two awaits. So the placement and the inventory are stored before anything is
+//! applied, and only an object that has the Workload's mark is ever changed or deleted.
 
+mod discovery;
+mod manifests;
+mod objects;
+mod placement;
+mod sync;
+mod target;
+mod wakes;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use kube::runtime::events::EventType;
+use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use self::placement::{Cluster, Reservations};
+use crate::crds;
+use crate::outcome::{Outcome, Problem};
+use crate::remote::{Remote, RemoteError};
+use crate::resources::workload::{self, Workload, WorkloadSpec, WorkloadStatus};
+use crate::resources::{FINALIZER, Key, Metadata as _, READY};
+use crate::workers::{Next, Reconcile, Workers};
 use crate::world::World;
 
+/// Passes that one namespace has under way on one cluster. Each has a connection.
+const MAX_VISITS: usize = 8;
+/// A cluster that answers each call just in time must not keep a pass from ending.
+const VISIT_TIMEOUT: Duration = Duration::from_secs(180);
+/// How often a Workload may ask for its cluster's token to be checked.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
+const UNAUTHORIZED: &str = "ClusterUnauthorized";
+
+struct Workloads {
+    world: &'static World,
+    workers: Workers,
+    reservations: Reservations,
+    /// By cluster and by the Workloads' namespace, so that no tenant waits for another.
+    visits: RefCell<HashMap<(Key, String), Weak<Semaphore>>>,
+}
+
+#[derive(Default)]
+struct Memory {
+    uid: Option<String>,
+    applied_at: Option<Instant>,
+    /// Since when it has waited for a cluster to be restored, or to let it clean up.
+    waiting_since: Option<Instant>,
+    asked_for_token_at: Option<Instant>,
+}
+
+/// One pass over one Workload.
+struct Pass<'a> {
+    shared: &'static Workloads,
+    world: &'static World,
+    key: &'a Key,
+    workload: Rc<Workload>,
+    status: WorkloadStatus,
+    memory: &'a mut Memory,
+}
+
 /// Sets up what wakes a Workload, and returns the future that reconciles them once the caches are filled.
-pub(crate) fn prepare(_: &'static World) -> impl Future<Output = ()> {
-    std::future::pending()
+pub(crate) fn prepare(world: &'static World) -> impl Future<Output = ()> {
+    let (workers, reservations, visits) = Default::default();
+    let shared: &'static Workloads = Box::leak(Box::new(Workloads { world, workers, reservations, visits }));
+    wakes::connect(world, &shared.workers);
+    shared.workers.run(world, "Workload", shared)
 }
 
 /// The Workload CRD.
-pub(crate) fn definition() -> serde_json::Value {
-    use crate::resources::workload::{WorkloadSpec, WorkloadStatus, resource};
-    let (spec, status) = (crate::crds::schema::<WorkloadSpec>(), crate::crds::schema::<WorkloadStatus>());
-    crate::crds::define(&resource(), "Namespaced", spec, Some(status), &[])
+pub(crate) fn definition() -> Value {
+    let mut spec = crds::schema::<WorkloadSpec>();
+    spec["properties"]["manifests"]["items"] = json!({
+        "type": "object",
+        "x-kubernetes-embedded-resource": true,
+        "x-kubernetes-preserve-unknown-fields": true,
+        "x-kubernetes-validations": [{
+            "rule": "has(self.metadata) && has(self.metadata.name)",
+            "message": "a manifest needs metadata.name",
+        }],
+    });
+    let columns = [
+        ("Cluster-Namespace", ".status.cluster.namespace"),
+        ("Cluster", ".status.cluster.name"),
+        ("Target", ".status.targetNamespace"),
+    ];
+    crds::define(&workload::resource(), "Namespaced", spec, Some(crds::schema::<WorkloadStatus>()), &columns)
+}
+
+impl Reconcile for &'static Workloads {
+    type Memory = Memory;
+
+    async fn reconcile(self, key: &Key, memory: &mut Memory) -> Next {
+        let world = self.world;
+        let Some(workload) = world.workloads.get(key) else { return Next::Forget };
+        if memory.uid != workload.metadata.uid {
+            *memory = Memory { uid: workload.metadata.uid.clone(), ..Memory::default() };
+        }
+        let mut pass = Pass { shared: self, world, key, status: workload.status.clone(), workload, memory };
+        let outcome = pass.run().await.unwrap_or_else(|problem| Err(problem).into());
+        if let Some(Problem::Failed { reason, .. }) = &outcome.problem {
+            pass.set_unready(reason, "");
+        }
+        world.workloads.conclude(&pass.workload, pass.status, outcome).await
+    }
+}
+
+impl Pass<'_> {
+    async fn run(&mut self) -> Result<Outcome, Problem> {
+        if self.status.cluster.is_none() && !self.recall_placement() {
+            return Ok(Ok(Next::Wait).into());
+        }
+        if let Some(why) = self.reason_to_leave() {
+            self.leave(why).await?;
+        }
+        if self.workload.is_deleting() {
+            if self.workload.has_finalizer(FINALIZER) {
+                let patch = json!({"metadata": {"finalizers": self.workload.finalizers_without(FINALIZER)}});
+                self.world.workloads.patch(&self.workload, patch).await?;
+            }
+            return Ok(Ok(Next::Forget).into());
+        }
+        let cluster = match self.place().await {
+            Ok(cluster) => cluster,
+            Err(outcome) => return Ok(outcome),
+        };
+        if !cluster.is_ready() {
+            self.set_unready("ClusterNotReady", &format!("the KubernetesCluster {} is not ready", cluster.key));
+            return Ok(Ok(Next::Idle).into());
+        }
+        Ok(self.visit(&cluster, async |pass, owner| pass.sync(&cluster.key, owner).await).await.into())
+    }
+
+    /// Removes all that it has in its cluster, and then its placement.
+    async fn leave(&mut self, why: &str) -> Result<(), Problem> {
+        let key = self.status.cluster.clone().unwrap_or_default();
+        if let Some(cluster) = Cluster::find(self.world, &key)
+            && let Err(problem) = self.visit(&cluster, async |pass, owner| pass.remove_all(&key, owner).await).await
+        {
+            let Problem::Failed { message, .. } = &problem else { return Err(problem) };
+            if self.is_patient() {
+                return Err(problem);
+            }
+            self.announce(EventType::Warning, "Abandoned", &format!("its objects are left on {key}: {message}")).await;
+        }
+        (self.memory.waiting_since, self.memory.applied_at) = (None, None);
+        if !self.workload.is_deleting() {
+            self.forget_placement().await?;
+            self.announce(EventType::Normal, "Left", &format!("it has left {key}, since {why}")).await;
+        }
+        Ok(())
+    }
+
+    /// Does `work` on a cluster, as its owner.
+    async fn visit<T>(
+        &mut self,
+        cluster: &Cluster,
+        work: impl AsyncFnOnce(&mut Self, &Remote) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let unready =
+            || Problem::new("ClusterNotReady", format!("the KubernetesCluster {} has no credential", cluster.key));
+        let (resource, kubeconfig) = cluster.access.as_ref().ok_or_else(unready)?;
+        let visits = self.shared.visits_to(&cluster.key, &self.key.namespace);
+        let _turn = visits.acquire().await;
+        let owner = kubeconfig.connect(&self.world.fence)?;
+        let late = |_| RemoteError::Unreachable("it answers too slowly".into()).into();
+        let result = timeout(VISIT_TIMEOUT, work(self, &owner)).await.map_err(late).flatten();
+        if matches!(&result, Err(Problem::Failed { reason, .. }) if reason == UNAUTHORIZED)
+            && self.memory.asked_for_token_at.is_none_or(|at| at.elapsed() > RENEWAL_PAUSE)
+        {
+            self.memory.asked_for_token_at = Some(Instant::now());
+            resource.kind.workers.wake(Key::of(&*resource.object));
+        }
+        result
+    }
+
+    /// True for one poll interval from the first call, and for five seconds at least.
+    fn is_patient(&mut self) -> bool {
+        let patience = self.world.settings.poll_interval.max(Duration::from_secs(5));
+        self.memory.waiting_since.get_or_insert_with(Instant::now).elapsed() < patience
+    }
+
+    async fn store_status(&mut self) -> Result<(), Problem> {
+        if self.status != self.workload.status {
+            self.workload = self.world.workloads.set_status(&self.workload, &self.status).await?;
+        }
+        Ok(())
+    }
+
+    fn set_unready(&mut self, reason: &str, message: &str) {
+        self.status.conditions.set(READY, false, reason, message);
+    }
+
+    async fn announce(&self, type_: EventType, reason: &str, note: &str) {
+        self.world.workloads.announce(&self.workload, type_, reason, note).await;
+    }
+}
+
+impl Workloads {
+    fn visits_to(&self, cluster: &Key, namespace: &str) -> Rc<Semaphore> {
+        let mut visits = self.visits.borrow_mut();
+        visits.retain(|_, semaphore| semaphore.strong_count() > 0);
+        let slot = visits.entry((cluster.clone(), namespace.to_owned())).or_default();
+        let semaphore = slot.upgrade().unwrap_or_else(|| Rc::new(Semaphore::new(MAX_VISITS)));
+        *slot = Rc::downgrade(&semaphore);
+        semaphore
+    }
+}
+
+impl From<RemoteError> for Problem {
+    fn from(error: RemoteError) -> Self {
+        match error {
+            RemoteError::Refused { code: 401, .. } => Self::new(UNAUTHORIZED, "the cluster no longer takes its token"),
+            RemoteError::Refused { message, .. } => Self::new("ClusterRefused", message),
+            unreachable => Self::new("ClusterUnreachable", unreachable.to_string()),
+        }
+    }
+}
+
+/// 128 bits, since a mark of ownership is one.
+fn digest(parts: &[&str]) -> String {
+    let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0])).finalize();
+    hash[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }

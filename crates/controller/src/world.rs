@@ -119,7 +119,7 @@ impl World {
             classes: Cache::new(&client, class::resource(), |_| None),
             claims: ClaimKind::ALL.map(claims),
             kinds: drivers.map(|(cloud, driver)| kind(cloud, driver.as_ref())).collect(),
-            workloads: Cache::new(&client, workload::resource(), |_| None),
+            workloads: Cache::new(&client, workload::resource(), workload::place_of),
             own_secrets: Cache::with_api(&client, secrets.clone(), move |_| own.clone(), |_| None),
             tenant_secrets: Cache::new(&client, secrets, |_| None),
             clouds,

@@ -1,0 +1,144 @@
+//! Calls a tenant's cluster. It may hang or answer anything, so each answer is bounded in time and size.
+
+use std::error::Error;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request};
+use http_body_util::{BodyExt as _, Limited};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject as _;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use super::Admin;
+use crate::fence::Fence;
+
+/// Longer than the ten seconds that an admission webhook gets by default.
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// Above the 3 MiB that an API server takes in one request.
+const MAX_ANSWER: usize = 4 << 20;
+const MAX_MESSAGE: usize = 600;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RemoteError {
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    /// No usable answer.
+    #[error("the cluster cannot be reached: {0}")]
+    Unreachable(String),
+}
+
+#[derive(Clone)]
+pub(crate) struct Remote {
+    client: kube::Client,
+    impersonated: Option<String>,
+}
+
+impl Remote {
+    pub(super) fn new(fence: &Fence, server: &str, ca_pem: &[u8], credential: &Admin) -> Result<Self, RemoteError> {
+        let unusable = |what: &str| RemoteError::Unreachable(format!("its {what} is not valid"));
+        let url = server.parse().ok().filter(|url: &http::Uri| url.scheme_str() == Some("https"));
+        let mut config = kube::Config::new(url.ok_or_else(|| unusable("address"))?);
+        let roots: Vec<_> = CertificateDer::pem_slice_iter(ca_pem).flatten().map(|root| root.to_vec()).collect();
+        config.root_cert = Some(Some(roots).filter(|roots| !roots.is_empty()).ok_or_else(|| unusable("CA"))?);
+        match credential {
+            Admin::Token(token) => config.auth_info.token = Some(token.clone().into()),
+            Admin::Certificate { cert_pem, key_pem } => {
+                config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(cert_pem));
+                config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key_pem).into());
+            }
+        }
+        Ok(Self { client: fence.client(config).map_err(|_| unusable("CA or credential"))?, impersonated: None })
+    }
+
+    pub(crate) fn impersonating(&self, user: String) -> Self {
+        Self { client: self.client.clone(), impersonated: Some(user) }
+    }
+
+    /// `None` where there is no such thing.
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, RemoteError> {
+        match self.call(Method::GET, path, None).await {
+            Err(RemoteError::Refused { code: 404, .. }) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// Server-side apply, which takes over the fields that others have changed.
+    pub(crate) async fn apply<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        manager: &str,
+        object: &Value,
+    ) -> Result<T, RemoteError> {
+        let path = format!("{path}?fieldManager={manager}&force=true");
+        self.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await
+    }
+
+    /// The body of a PATCH is a JSON merge patch.
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, RemoteError> {
+        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        self.send(method, path, format, body).await
+    }
+
+    /// Waits a moment for the right to read `path`, since the server's authorizer lags behind a new binding.
+    pub(crate) async fn await_access(&self, path: &str) -> Result<(), RemoteError> {
+        let mut pauses = (0..7).map(|attempt| Duration::from_millis(20 << attempt));
+        loop {
+            match (self.call::<IgnoredAny>(Method::GET, path, None).await, pauses.next()) {
+                (Err(RemoteError::Refused { code: 401 | 403, .. }), Some(pause)) => sleep(pause).await,
+                (answer, _) => return answer.map(drop),
+            }
+        }
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        format: &str,
+        body: Option<&Value>,
+    ) -> Result<T, RemoteError> {
+        let mut request = Request::builder().method(method).uri(path);
+        request = request.header(ACCEPT, "application/json").header(CONTENT_TYPE, format);
+        if let Some(user) = &self.impersonated {
+            request = request.header("impersonate-user", user);
+        }
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let exchange = async {
+            let (head, body) = self.client.send(request.body(body.into())?).await?.into_parts();
+            Ok::<_, Box<dyn Error + Send + Sync>>((
+                head.status,
+                Limited::new(body, MAX_ANSWER).collect().await?.to_bytes(),
+            ))
+        };
+        let (status, answer) = match timeout(TIMEOUT, exchange).await {
+            Ok(answer) => answer.map_err(|error| RemoteError::Unreachable(root_cause(&*error)))?,
+            Err(_) => return Err(RemoteError::Unreachable(format!("no answer within {TIMEOUT:?}"))),
+        };
+        if status.is_success() {
+            // The decoder's own message quotes the answer, which may be a Secret.
+            return serde_json::from_slice(&answer)
+                .map_err(|_| RemoteError::Unreachable("its answer makes no sense".into()));
+        }
+        #[derive(Deserialize)]
+        struct Status {
+            message: String,
+        }
+        let mut message = serde_json::from_slice(&answer).map_or(status.to_string(), |Status { message }| message);
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        Err(RemoteError::Refused { code: status.as_u16(), message })
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
