@@ -126,7 +126,7 @@ pub(crate) async fn get_plain(port: u16, target: &str) -> Result<Reply> {
     in_time(target, exchange_once(socket, request)).await??.finish().await
 }
 
-async fn exchange_once<S>(socket: S, request: http::Request<Body>) -> Result<Streaming>
+pub(crate) async fn exchange_once<S>(socket: S, request: http::Request<Body>) -> Result<Streaming>
 where
     S: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin + 'static,
 {

@@ -14,6 +14,7 @@ pub use self::access::Grant;
 pub use self::apiserver::ApiServer;
 pub use self::kubeadm::Kubeadm;
 use self::setup::Setup;
+pub(crate) use self::setup::cloud_token;
 use crate::client::Client;
 use crate::endpoint::{Credential, Endpoint, Port};
 use crate::kubelet::Kubelet;

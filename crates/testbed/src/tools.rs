@@ -1,4 +1,4 @@
-//! Finds etcd, Kubernetes' programs, Helm and Prometheus, and installs them if need be.
+//! Finds etcd, Kubernetes' programs, Helm, Prometheus and drongo, and installs them if need be.
 
 use std::env;
 use std::fs::{self, File};
@@ -11,6 +11,19 @@ const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";
 const HELM_VERSION: &str = "4.2.0";
 const PROMETHEUS_VERSION: &str = "2.34.0";
+const PYTHON_VERSION: &str = "3.12";
+/// The first two name the environment. The second is there only for its discovery documents, so it goes without its needs.
+const PYTHON_PACKAGES: [&str; 9] = [
+    "drongo==0.8.0",
+    "google-api-python-client==2.204.1",
+    "certifi==2026.10.19.post1",
+    "charset-normalizer==3.5.3",
+    "idna==3.22",
+    "PyYAML==6.0.5",
+    "requests==2.34.2",
+    "responses==0.26.3",
+    "urllib3==2.8.1",
+];
 const INSTALLERS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
 /// Where the real programs are.
@@ -62,6 +75,18 @@ impl Tools {
             .context("the tests need promtool: put it on PATH, or run them on Debian or Ubuntu")
     }
 
+    /// An emulator of Google Cloud, always in the pinned version.
+    pub fn drongo() -> Result<PathBuf> {
+        Ok(python_environment()?.join("bin/drongo"))
+    }
+
+    /// The folder with the descriptions of Google's APIs.
+    pub fn google_discovery_documents() -> Result<PathBuf> {
+        let pythons = fs::read_dir(python_environment()?.join("lib"))?.flatten();
+        let mut folders = pythons.map(|it| it.path().join("site-packages/googleapiclient/discovery_cache/documents"));
+        folders.find(|folder| folder.is_dir()).context("google-api-python-client has no discovery documents")
+    }
+
     fn within(folders: &[PathBuf]) -> Option<Self> {
         Some(Self {
             etcd: locate(folders, "etcd")?,
@@ -100,6 +125,32 @@ fn pinned(folder: &str, packages: &[String], program: &str) -> Result<PathBuf> {
         File::create(&complete)?;
     }
     installed().with_context(|| format!("{program} is missing from {}", prefix.display()))
+}
+
+/// A virtual environment of the Python on `PATH`, or of conda-forge's where that one is missing or will not do.
+fn python_environment() -> Result<PathBuf> {
+    let prefix = cache_folder()?.join(PYTHON_PACKAGES[..2].join("-").replace("==", "-"));
+    let complete = prefix.join(".complete");
+    // Its Python is a link, to one that may have been removed since.
+    let is_usable = || complete.exists() && prefix.join("bin/python").exists();
+    let create = |python: &Path| {
+        let _lock = lock_cache()?;
+        if !is_usable() {
+            eprintln!("Installing {}", prefix.display());
+            run(Command::new(python).args(["-m", "venv", "--clear"]).arg(&prefix))?;
+            let install = ["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:"];
+            run(Command::new(prefix.join("bin/python")).args(install).args(PYTHON_PACKAGES))?;
+            File::create(&complete)?;
+        }
+        anyhow::Ok(())
+    };
+    if !is_usable() {
+        create(Path::new("python3")).or_else(|error| {
+            let python = pinned(&format!("python-{PYTHON_VERSION}"), &[format!("python={PYTHON_VERSION}")], "python3");
+            python.and_then(|python| create(&python)).with_context(|| format!("{error:#}, and then"))
+        })?;
+    }
+    Ok(prefix)
 }
 
 /// Other checkouts and other threads may be installing too. The lock goes with the file.

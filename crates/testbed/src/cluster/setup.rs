@@ -1,5 +1,7 @@
 //! The keys, users and flags that a cluster's API servers start with.
 
+use std::sync::OnceLock;
+
 use anyhow::{Context, Result};
 use rcgen::KeyPair;
 
@@ -22,7 +24,8 @@ impl Setup {
         let (admin, alice, manager) = (random_token()?, random_token()?, random_token()?);
         let tokens = format!(
             "{admin},admin,admin-uid,system:masters\n{alice},alice,alice-uid,\"developers,on-call\"\n\
-             {manager},system:kube-controller-manager,manager-uid\n"
+             {manager},system:kube-controller-manager,manager-uid\n{},cloud-admin,cloud-uid,system:masters\n",
+            cloud_token()?
         );
         let pki = Pki::new()?;
         let (serving, aggregator, signer) = (pki.ca.serving()?, pki.front_proxy_client()?, KeyPair::generate()?);
@@ -58,6 +61,13 @@ impl Setup {
         let [admin, alice, controller_manager] = [admin, alice, manager].map(Credential::Token);
         Ok(Self { pki, admin, alice, controller_manager, flags })
     }
+}
+
+/// What a stand-in cloud gives out as the way into its clusters, so that any cluster of this process can be one.
+pub(crate) fn cloud_token() -> Result<&'static str> {
+    static TOKEN: OnceLock<String> = OnceLock::new();
+    let candidate = random_token()?;
+    Ok(TOKEN.get_or_init(|| candidate))
 }
 
 /// Other users of this machine can reach the port, so tokens come from the system's generator.

@@ -1,0 +1,13 @@
+//! Stand-in clouds, each on one loopback port behind a [`Front`] that records calls and injects faults.
+//!
+//! They run on threads of their own, so they hold nothing of a test's runtime and can be shared in a static.
+
+mod call;
+mod fault;
+mod front;
+mod google;
+
+pub use self::call::{Answer, Call, Match};
+pub use self::fault::{ALWAYS, Fault, Hold, Injection};
+pub use self::front::Front;
+pub use self::google::{Fakes, Google};
