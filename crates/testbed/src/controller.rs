@@ -55,6 +55,18 @@ impl Controller {
         Ok(Self(Daemon::listening("the controller", process, home).await?))
     }
 
+    /// Starts with these arguments alone, and these files in its working folder. They must ask for JSON logs.
+    pub async fn start_as_given(
+        binary: impl AsRef<Path>,
+        files: &[(String, String)],
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<Self> {
+        let home = Scratch::new()?;
+        files.iter().try_for_each(|(name, contents)| home.write(name, contents).map(drop))?;
+        let process = Process::spawn(bare_command(binary.as_ref(), &home)?.args(arguments))?;
+        Ok(Self(Daemon::listening("the controller", process, home).await?))
+    }
+
     /// Waits for a controller that is expected not to start.
     pub async fn refusal(
         binary: impl AsRef<Path>,
@@ -101,8 +113,13 @@ impl DerefMut for Controller {
 
 fn command(binary: &Path, home: &Scratch, server: &Endpoint, credential: &Credential) -> Result<Command> {
     home.write("kubeconfig", server.kubeconfig(credential).to_string())?;
-    let mut command = home.command(std::path::absolute(binary)?);
+    let mut command = bare_command(binary, home)?;
     command.args(["run", "--kubeconfig=kubeconfig", "--admin-listen=127.0.0.1:0", "--log-format=json"]);
+    Ok(command)
+}
+
+fn bare_command(binary: &Path, home: &Scratch) -> Result<Command> {
+    let mut command = home.command(std::path::absolute(binary)?);
     command.env("AWS_EC2_METADATA_DISABLED", "true");
     Ok(command)
 }

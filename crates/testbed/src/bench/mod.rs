@@ -3,11 +3,13 @@
 //! `rows` declares what is measured and the targets. The other modules know how to run each kind of work.
 
 mod chart;
+mod claims;
 mod cost;
 mod failover;
 mod flood;
 mod haproxy;
 mod informers;
+mod leader;
 mod memory;
 mod nginx;
 mod peers;
@@ -127,6 +129,10 @@ impl Bench {
             eprintln!("{}, {label}", row.name);
         }
         let stage = &mut self.stage;
+        if let Work::Failover | Work::Cost(_) | Work::NewClaims(_) | Work::ClaimWrites | Work::Claims(_) = work {
+            // These do not use it, and even an idle control plane would share the cores.
+            *stage = None;
+        }
         let mut columns = Vec::new();
         let readings = match work {
             Work::Flood(shape) => flood::measure(Stage::fresh(stage).await?, run, shape).await?,
@@ -140,17 +146,13 @@ impl Bench {
             Work::Watches(count) => memory::real_watches(Stage::fresh(stage).await?, run, count).await?,
             Work::StandInWatches(count) => memory::stand_in_watches(run, count).await?,
             Work::Policy => policy::measure(run).await?,
+            Work::Leader => leader::measure(run).await?,
             Work::Users(count) => memory::users(run, count).await?,
-            Work::Failover => {
-                // It brings a cluster of its own.
-                *stage = None;
-                failover::measure(run).await?
-            }
-            Work::Cost(shape) => {
-                // Even an idle control plane would share the cores.
-                *stage = None;
-                cost::measure(run, shape).await?
-            }
+            Work::Failover => failover::measure(run).await?,
+            Work::NewClaims(settled) => claims::promptness(run, settled).await?,
+            Work::ClaimWrites => claims::writes(run).await?,
+            Work::Claims(count) => claims::footprint(run, count).await?,
+            Work::Cost(shape) => cost::measure(run, shape).await?,
         };
         columns.push(Column { label, readings });
         Ok(columns)

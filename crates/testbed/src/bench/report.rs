@@ -16,6 +16,8 @@ pub(super) enum Metric {
     ManagerRenewalP99,
     Synced,
     TakenOut,
+    LeadsAfterStop,
+    LeadsAfterKill,
     SlowestRead,
     Cpu,
     Served,
@@ -31,6 +33,15 @@ pub(super) enum Metric {
     SlowestRule,
     SlowestAfterKubectl,
     LateChanges,
+    ToCloudAlone,
+    ToCloudBeside,
+    Writes,
+    WritesWithCreating,
+    WritesAtRest,
+    Polls,
+    ControllerCpu,
+    ControllerPeak,
+    PeakAfterRestart,
     FailedProbes,
 }
 
@@ -44,6 +55,8 @@ impl Metric {
             Self::ManagerRenewalP99 => "The manager's renewal p99, ms",
             Self::Synced => "Until the last watch began, ms",
             Self::TakenOut => "Until the server was out, worst, ms",
+            Self::LeadsAfterStop => "Until the other led after a clean stop, worst, ms",
+            Self::LeadsAfterKill => "Until the other led after a kill, worst, ms",
             Self::SlowestRead => "Slowest read, ms",
             Self::Cpu => "CPU per request, µs",
             Self::Served => "Served per second",
@@ -59,6 +72,15 @@ impl Metric {
             Self::SlowestRule => "Slowest RequestRule, ms",
             Self::SlowestAfterKubectl => "Longest wait after kubectl had ended, ms",
             Self::LateChanges => "Changes that took over 2 s",
+            Self::ToCloudAlone => "Until the cloud was asked, alone, worst, ms",
+            Self::ToCloudBeside => "Until the cloud was asked, beside the settled, worst, ms",
+            Self::Writes => "Writes per claim",
+            Self::WritesWithCreating => "Writes per claim, with a creating state",
+            Self::WritesAtRest => "Writes at rest",
+            Self::Polls => "Polls of settled claims meanwhile",
+            Self::ControllerCpu => "Controller's CPU, ms",
+            Self::ControllerPeak => "Controller's peak memory, MiB",
+            Self::PeakAfterRestart => "Its peak after a restart, MiB",
             Self::FailedProbes => "Failed probes",
         }
     }
@@ -106,6 +128,8 @@ pub(super) enum Bound {
     Zero,
     /// The reading itself is at most this many milliseconds.
     Within(f64),
+    /// The reading itself is at most this many of a unit.
+    UpTo(f64, &'static str),
 }
 
 impl fmt::Display for Bound {
@@ -116,6 +140,7 @@ impl fmt::Display for Bound {
             Self::Fraction(parts) => write!(f, "≤ 1/{parts}"),
             Self::Zero => write!(f, "0"),
             Self::Within(millis) => write!(f, "≤ {millis} ms"),
+            Self::UpTo(most, unit) => write!(f, "≤ {most} {unit}"),
         }
     }
 }
@@ -179,7 +204,7 @@ impl Pair {
             Bound::AtLeast(ratio) => sluice >= self.baseline? * ratio,
             Bound::Fraction(parts) => sluice * f64::from(parts) <= self.baseline?,
             Bound::Zero => sluice == 0.0,
-            Bound::Within(millis) => sluice <= millis,
+            Bound::Within(most) | Bound::UpTo(most, _) => sluice <= most,
         })
     }
 

@@ -3,7 +3,7 @@
 use super::cost::{self, Replies};
 use super::flood::{Shape, Turn};
 use super::probes::{LEASE, MANAGER_RENEWAL, NEIGHBOUR, OWN_RENEWAL};
-use super::report::Bound::{AtLeast, AtMost, Fraction, Within, Zero};
+use super::report::Bound::{AtLeast, AtMost, Fraction, UpTo, Within, Zero};
 use super::report::Figure;
 use super::report::Metric::*;
 use super::route::Path;
@@ -29,10 +29,15 @@ pub(super) enum Work {
     Informers,
     Policy,
     Failover,
+    Leader,
     Cost(Replies),
     Watches(usize),
     StandInWatches(usize),
     Users(usize),
+    /// Beside this many that are settled.
+    NewClaims(usize),
+    ClaimWrites,
+    Claims(usize),
 }
 
 /// What Sluice's figures are divided by.
@@ -229,6 +234,14 @@ pub(super) const ROWS: &[Row] = &[
         figures: &[Figure::must(TakenOut, Within(5000.0)), NO_PROBE_FAILS],
     },
     Row {
+        name: "leader",
+        title: "The leading controller is stopped or killed, with the default durations",
+        work: Work::Leader,
+        versus: Versus::Nothing,
+        figures: &[Figure::must(LeadsAfterStop, Within(3000.0)), Figure::must(LeadsAfterKill, Within(19_000.0))],
+        ..SCENARIO
+    },
+    Row {
         name: "watches",
         title: "5,000 idle watches, one thread",
         work: Work::Watches(5_000),
@@ -288,5 +301,33 @@ pub(super) const ROWS: &[Row] = &[
         versus: Versus::Itself("Sluice, 5,000", Work::Users(5_000)),
         figures: TENFOLD,
         ..COST
+    },
+    Row {
+        name: "new-claims",
+        title: "A new claim reaches the cloud, alone and beside 1,000 settled ones, at the default --cloud-rate",
+        work: Work::NewClaims(1_000),
+        versus: Versus::Nothing,
+        figures: &[Figure::must(ToCloudAlone, Within(1000.0)), Figure::must(ToCloudBeside, Within(1000.0))],
+        ..SCENARIO
+    },
+    Row {
+        name: "claim-writes",
+        title: "The controller's Kubernetes writes, with events and without its Lease, at --cloud-rate 100000",
+        work: Work::ClaimWrites,
+        versus: Versus::Nothing,
+        figures: &[Figure::must(Writes, UpTo(12.0, "writes")), Figure::must(WritesAtRest, Zero)],
+        ..SCENARIO
+    },
+    Row {
+        name: "tenfold-claims",
+        title: "1,000 claims at once, at --cloud-rate 100000",
+        work: Work::Claims(1_000),
+        versus: Versus::Itself("Sluice, 100", Work::Claims(100)),
+        figures: &[
+            Figure::must(ControllerCpu, AtMost(12.0)),
+            Figure::must(ControllerPeak, UpTo(100.0, "MiB")),
+            Figure::must(PeakAfterRestart, UpTo(100.0, "MiB")),
+        ],
+        ..SCENARIO
     },
 ];
