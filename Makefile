@@ -10,7 +10,7 @@ SOAK ?=
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 TESTBED = $(TARGET)/debug/testbed
 
-.PHONY: test demo up bench soak manifests build
+.PHONY: test demo demo-cloud up bench soak manifests build
 
 # Formatting, lints and every test.
 test:
@@ -21,6 +21,10 @@ test:
 # A noisy and a quiet tenant on a real kube-apiserver, through Sluice and around it.
 demo: build
 	@$(TESTBED) demo -- $(SERVE)
+
+# Claims become two clusters and a database in a stand-in Google Cloud, and a Workload lands on them.
+demo-cloud: build
+	@$(TESTBED) demo-cloud -- $(SERVE)
 
 # The demo's servers, kept running until Ctrl-C.
 up: build
@@ -36,9 +40,10 @@ soak:
 	$(CARGO) build --locked --workspace --release
 	@$(TARGET)/release/testbed soak $(SOAK) -- $(SERVE)
 
-# Copies the CRD into the chart, and renders deploy/manifests from deploy/helm/examples.
+# Copies the CRDs into the chart, and renders deploy/manifests from deploy/helm/examples.
+# Naming the controller's tests has cargo build its binary.
 manifests:
-	REWRITE_MANIFESTS=1 $(CARGO) test --locked --workspace --test deploy generated_files_are_current
+	REWRITE_MANIFESTS=1 $(CARGO) test --locked --workspace --test controller --test deploy generated_files_are_current
 
 build:
 	$(CARGO) build --locked --workspace

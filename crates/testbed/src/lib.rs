@@ -4,6 +4,7 @@
 //! - [`Upstream`] stands in for the API server where a test must see or script what crosses the wire.
 //! - [`Gateway`] is a running `sluice serve`, and [`Controller`] a running `sluice-controller run`.
 //! - [`cloud`] has stand-ins for the clouds.
+//! - [`Installation`] is all of those together, and [`Story`] a scenario on it.
 //! - [`Client`] sends exactly what it is told to, and [`load`] sends a lot of it.
 //! - [`bench`](mod@bench) measures the gateway against a direct connection and against HAProxy.
 //! - [`soak`] runs it for long enough to show a leak.
@@ -21,6 +22,7 @@ mod daemon;
 mod endpoint;
 mod gateway;
 mod helm;
+mod installation;
 mod kubectl;
 mod kubelet;
 mod link;
@@ -32,6 +34,7 @@ mod process;
 mod prometheus;
 mod reply;
 pub mod soak;
+mod story;
 mod tap;
 mod tools;
 pub mod upstream;
@@ -47,6 +50,7 @@ pub use daemon::Daemon;
 pub use endpoint::{Credential, Endpoint, Port};
 pub use gateway::{Gateway, Launch};
 pub use helm::Helm;
+pub use installation::Installation;
 pub use kubectl::Kubectl;
 pub use link::Link;
 pub use metrics::Metrics;
@@ -55,6 +59,7 @@ pub use pki::{Authority, Certificate, Pki};
 pub use process::{Exit, Process};
 pub use prometheus::{Prometheus, promtool};
 pub use reply::{Head, Reply, Streaming, header_lines};
+pub use story::Story;
 pub use tap::{Hold, Moment, Tap, Write};
 pub use tools::Tools;
 pub use upstream::Upstream;

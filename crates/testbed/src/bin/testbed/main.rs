@@ -1,6 +1,7 @@
-//! Runs Sluice in front of a real kube-apiserver, for `make demo`, `make up`, `make bench` and `make soak`.
+//! Runs Sluice in front of a real kube-apiserver, for the demos, `make up`, `make bench` and `make soak`.
 
 mod demo;
+mod demo_cloud;
 mod stage;
 
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use crate::stage::Stage;
 /// Runs Sluice in front of a real etcd and kube-apiserver on this machine.
 #[derive(Parser)]
 struct Cli {
-    /// The gateway's binary [default: `sluice`, beside this one]
+    /// The gateway's binary, with `sluice-controller` beside it [default: `sluice`, beside this one]
     #[arg(long, global = true, value_name = "PATH")]
     sluice: Option<PathBuf>,
     /// More flags for `sluice serve`, after `--`
@@ -29,6 +30,8 @@ struct Cli {
 enum Command {
     /// Runs a noisy and a quiet tenant, directly and through Sluice, and prints what each got
     Demo,
+    /// Has the controller turn claims into clusters and a database in a stand-in cloud, and tells each step
+    DemoCloud,
     /// Keeps the servers running until interrupted, and prints a kubectl line to try
     Up,
     /// Measures Sluice against a direct connection and against HAProxy, and prints Markdown tables
@@ -58,6 +61,7 @@ async fn run(cli: Cli) -> Result<()> {
     let stage = || Stage::set(&sluice, &cli.serve_flags);
     match cli.command {
         Command::Demo => demo::run(&stage().await?).await,
+        Command::DemoCloud => demo_cloud::run(&sluice, &cli.serve_flags).await,
         Command::Up => stage().await?.stay_up().await,
         Command::Bench(options) => bench::run(options, &sluice, &cli.serve_flags).await,
         Command::Soak(options) => soak::run(options, &sluice, &cli.serve_flags).await,
