@@ -3,9 +3,8 @@
 use crate::cloud::CloudKinds;
 
 pub(crate) fn clouds() -> Vec<CloudKinds> {
-    let clouds: [Option<CloudKinds>; _] = [
+    vec![
         #[cfg(feature = "gcp")]
         crate::gcp::kinds(),
-    ];
-    clouds.into_iter().flatten().collect()
+    ]
 }

@@ -4,6 +4,8 @@
 
 pub(crate) mod account;
 mod erased;
+#[cfg(feature = "gcp")]
+pub(crate) mod http;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
