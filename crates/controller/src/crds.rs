@@ -106,6 +106,10 @@ pub(crate) fn define(
 pub(crate) fn schema<T: JsonSchema>() -> Value {
     let for_kubernetes = |schema: &mut schemars::Schema| {
         schema.remove("title");
+        // Client-side validation, as kubectl does it for a List, refuses a null there.
+        if let Some(values) = schema.get_mut("enum").and_then(Value::as_array_mut) {
+            values.retain(|value| !value.is_null());
+        }
         if schema.get("additionalProperties") == Some(&Value::Bool(true)) {
             schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
         }
