@@ -6,12 +6,14 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
 COPY src src
-RUN cargo build --locked --release --package kube-sluice
+RUN cargo build --locked --release --package kube-sluice --package sluice-controller
 
 # The same Debian as above, for its C library.
 FROM debian:bookworm-slim
-COPY --from=build /src/target/release/sluice /usr/local/bin/sluice
+# The controller verifies the clouds' certificates with these.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/target/release/sluice /src/target/release/sluice-controller /usr/local/bin/
 USER 65532:65532
-EXPOSE 8443 9464
+EXPOSE 8443 9464 9465
 ENTRYPOINT ["sluice"]
 CMD ["serve"]

@@ -6,6 +6,7 @@ mod pod;
 mod support;
 
 mod chart;
+mod controller;
 mod hosts;
 mod manifests;
 mod monitoring;

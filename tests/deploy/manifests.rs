@@ -8,7 +8,8 @@ use serde_json::json;
 use sluice_testbed::{Cluster, Helm, Process};
 
 use crate::support::{
-    CHART, KUBE_VERSION, Objects, SLUICE, apply, cluster, dry_run, each, files_in, install_crds, path, read, text,
+    CHART, KUBE_VERSION, Objects, SLUICE, apply, cluster, controller_binary, dry_run, each, files_in, install_crds,
+    path, read, text,
 };
 
 /// Set by `make manifests`.
@@ -26,6 +27,8 @@ fn assert_current(name: &str, expected: &str) -> Result<()> {
 async fn generated_files_are_current() -> Result<()> {
     let crds = Process::spawn(Command::new(SLUICE).arg("crds"))?.exit().await?.success()?;
     assert_current("helm/sluice/crds/requestrules.yaml", &crds)?;
+    let crds = Process::spawn(Command::new(controller_binary()?).arg("crds"))?.exit().await?.success()?;
+    assert_current("helm/sluice/files/controller-crds.yaml", &crds)?;
 
     let (helm, examples) = (Helm::new()?, files_in("helm/examples")?);
     for name in &examples {
@@ -86,7 +89,14 @@ async fn every_mode_passes_a_server_side_dry_run_as_a_restricted_pod() -> Result
             "podDisruptionBudget": {"maxUnavailable": "25%"},
             "podAnnotations": {"example.com/team": "platform"},
             "affinity": {"podAntiAffinity": {}},
+            "controller": {
+                "enabled": true,
+                "extraArgs": ["--poll-interval=10m"],
+                "serviceAccountAnnotations": {"example.com/identity": "cloud"},
+                "tolerations": [{"operator": "Exists"}],
+            },
         }),
+        json!({"hostUser": "gateway", "controller": {"enabled": true, "crds": false, "flowSchema": {"enabled": false}}}),
         json!({"mode": "webhook", "tls": {"caBundle": ca}, "webhook": {"failurePolicy": "Fail", "clientCABundle": ca}}),
         json!({
             "mode": "aggregated",

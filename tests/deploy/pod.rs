@@ -10,18 +10,20 @@ use crate::support::{Objects, SLUICE, apply, each, kubectl, text, with};
 pub(crate) const PROXY_SECRET: &str = "proxy";
 pub(crate) const WHOAMI: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 
-pub(crate) struct Release {
+pub(crate) struct Release<'a> {
     /// Also its namespace and its service account.
     pub(crate) name: String,
+    /// The gateway's.
     pub(crate) objects: Objects,
+    pub(crate) controller: Objects,
     pub(crate) token: Credential,
-    cluster: &'static Cluster,
+    cluster: &'a Cluster,
     _ports: [Port; 3],
 }
 
-impl Release {
+impl<'a> Release<'a> {
     /// Applies the chart, but for the objects that would have the API server dial a Service.
-    pub(crate) async fn install(cluster: &'static Cluster, values: Value) -> Result<Self> {
+    pub(crate) async fn install(cluster: &'a Cluster, values: Value) -> Result<Self> {
         let name = cluster.namespace("sluice").await?;
         let ports = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let [https, webhook, admin] = ports.each_ref().map(Port::number);
@@ -31,10 +33,18 @@ impl Release {
         let dials = |object: &&Value| matches!(text(&object["kind"]), "APIService" | "ValidatingWebhookConfiguration");
         let applied = Objects(objects.0.iter().filter(|object| !dials(object)).cloned().collect());
         apply(cluster, &applied.as_list()).await?;
+        let (objects, controller) = objects.by_component();
         let account = text(&objects.pod()?["serviceAccountName"]);
         await_bindings(cluster, &objects, &format!("system:serviceaccount:{name}:{account}")).await?;
         let token = kubectl(cluster)?.run(&format!("create token {account} --namespace {name}")).await?;
-        Ok(Self { name, objects, token: Credential::Token(token.trim().to_owned()), cluster, _ports: ports })
+        Ok(Self {
+            name,
+            objects,
+            controller,
+            token: Credential::Token(token.trim().to_owned()),
+            cluster,
+            _ports: ports,
+        })
     }
 
     pub(crate) async fn start(&self) -> Result<Gateway> {

@@ -15,7 +15,7 @@ fn carol(cluster: &Cluster) -> Result<Credential> {
 }
 
 /// The rule is the cluster's, so it names a user agent that only this release's test sends.
-async fn assert_follows_the_cluster(release: &Release, gateway: &Gateway, cluster: &Cluster) -> Result<()> {
+async fn assert_follows_the_cluster(release: &Release<'_>, gateway: &Gateway, cluster: &Cluster) -> Result<()> {
     let client = gateway.client(&cluster.alice);
     let status = async || Ok(client.get("/version").header("user-agent", &release.name).send().await?.status);
     assert_eq!(status().await?, 200);

@@ -13,6 +13,12 @@ pub(crate) const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/helm
 /// Stated, so that what is rendered does not depend on what Helm assumes.
 pub(crate) const KUBE_VERSION: &str = "--kube-version=1.34.3";
 
+/// It belongs to another package, so cargo does not name it.
+pub(crate) fn controller_binary() -> Result<PathBuf> {
+    let binary = Path::new(SLUICE).with_file_name("sluice-controller");
+    binary.is_file().then_some(binary).context("sluice-controller is not built: run `cargo test --workspace`")
+}
+
 /// A file under `deploy/`.
 pub(crate) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy").join(name)
@@ -65,6 +71,13 @@ impl Objects {
         let helm = Helm::new()?;
         let values = helm.values(&with(json!({"image": {"repository": "registry.example/sluice"}}), values))?;
         Self::parse(&helm.run(&["template", release, CHART, KUBE_VERSION, "--namespace", namespace, &values]).await?)
+    }
+
+    /// The gateway's, and the controller's.
+    pub(crate) fn by_component(self) -> (Self, Self) {
+        let is_gateways = |object: &Value| object["metadata"]["labels"]["app.kubernetes.io/component"] != "controller";
+        let (gateway, controller) = self.0.into_iter().partition(is_gateways);
+        (Self(gateway), Self(controller))
     }
 
     /// The first of this kind.

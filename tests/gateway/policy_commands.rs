@@ -62,7 +62,7 @@ fn folder(files: &[(&str, &[u8])]) -> TempDir {
 #[test]
 fn the_examples_do_what_they_say() {
     let check = sluice(EXAMPLES, "check .");
-    assert_eq!((check.code, check.stdout.as_str()), (0, "3 valid objects, 0 errors, 0 warnings\n"));
+    assert_eq!((check.code, check.stdout.as_str()), (0, "6 valid objects, 0 errors, 0 warnings\n"));
     let explain = |rest| sluice(EXAMPLES, &format!("explain --policy . --user system:serviceaccount:{rest}"));
     assert_eq!(explain("team-a:app GET /api/v1/pods").row("Priority level:"), "team-a");
     assert_eq!(explain("team-b:app GET /api/v1/pods").row("Priority level:"), "workload-low");

@@ -110,3 +110,31 @@ serviceMonitor:
   interval: 30s
   # What your Prometheus selects ServiceMonitors by.
   labels: {}
+
+# sluice-controller, which turns claims into cloud resources: see docs/cloud.md. Enable it in one release per cluster.
+# It reaches the API through this release's gateway, and trusts tls.caBundle or cert-manager's CA for that.
+controller:
+  enabled: false
+  # Install and upgrade its CRDs. The chart never deletes them.
+  crds: true
+  # One works, and the others wait for its Lease.
+  replicas: 2
+  # More flags of `sluice-controller run`, such as --poll-interval=10m.
+  extraArgs: []
+  adminPort: 9465
+  # Its Lease goes to the level leader-election, and its other calls to a level of its own.
+  flowSchema:
+    enabled: true
+    # The Lease's FlowSchema has one less.
+    matchingPrecedence: 151
+    nominalConcurrencyShares: 20
+  # For a cloud identity, which a Provider uses only with ambientCredentials.
+  serviceAccountAnnotations: {}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}

@@ -1,0 +1,4 @@
+{{- range (include "sluice.controller.policy" . | fromYaml).items }}
+---
+{{ toYaml . }}
+{{- end }}
