@@ -227,7 +227,7 @@ fn actual(google: &Google, wanted: &Spec, cluster: &Value) -> Spec {
         release_channel: Channel::deserialize(&cluster["releaseChannel"]["channel"]).ok(),
         location: text(&cluster["location"]),
         machine_type: text(&pool["config"]["machineType"]),
-        // Despite its name, it follows a resize.
+        // A resize rewrites it. The number that are running is known only to Compute Engine.
         node_count: Some(number(&pool["initialNodeCount"]).unwrap_or(0)),
         disk_gb: number(&pool["config"]["diskSizeGb"]),
         node_service_account: text(&pool["config"]["serviceAccount"]),
