@@ -16,9 +16,12 @@ pub(super) struct Discovery {
     /// Each API's, in the order of [`APIS`].
     schemas: Vec<Value>,
     methods: HashMap<String, Method>,
-    /// By HTTP method and number of segments: each path's segments, with its action.
-    routes: HashMap<(String, usize), Vec<(Vec<String>, String)>>,
+    /// By HTTP method and number of segments.
+    routes: HashMap<(String, usize), Vec<Route>>,
 }
+
+/// A path's segments, and its action.
+type Route = (Vec<String>, String);
 
 struct Method {
     api: usize,
