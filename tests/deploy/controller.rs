@@ -79,7 +79,10 @@ async fn with_the_charts_arguments_and_account_it_serves_a_claim_through_the_gat
     assert_eq!(google.root_password(&google.sql().names()[0]).as_ref(), Some(&delivered));
     kubectl.run(r#"patch secret small --patch {"stringData":{"password":"edited"}}"#).await?;
     becomes("the edited password", delivered, password).await?;
-    ensure!(kubectl.run("get events --output name").await?.contains("small"), "it recorded no event");
+    apply(&cluster, &object("Workload", json!({})).to_string()).await?;
+    for (what, sign) in [("events --output name", "small"), ("workload small --output yaml", "type: Ready")] {
+        becomes(what, true, async || Ok(kubectl.run(&format!("get {what}")).await?.contains(sign))).await?;
+    }
     kubectl.run("delete mysqlinstance/small providers.gcp.sluice.dev/google").await?;
     assert_eq!(google.sql().names(), [""; 0]);
 
