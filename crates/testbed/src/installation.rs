@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::cloud::Google;
@@ -45,12 +46,13 @@ impl Installation {
             (format!("/api/v1/namespaces/{}/secrets", Self::NAMESPACE), format!("{GOOGLE_API}/providers"));
         let classes = format!("{CLOUD_API}/resourceclasses");
         // The server holds back each first object of a new CRD, so they wait together.
-        tokio::try_join!(
-            cluster.create(&secrets, secret),
-            cluster.create(&providers, provider),
-            cluster.create(&classes, class("mysql", "cloudsqlinstances")),
-            cluster.create(&classes, class("kubernetes", "gkeclusters")),
-        )?;
+        let objects = [
+            (&secrets, secret),
+            (&providers, provider),
+            (&classes, class("mysql", "cloudsqlinstances")),
+            (&classes, class("kubernetes", "gkeclusters")),
+        ];
+        try_join_all(objects.map(|(path, object)| cluster.create(path, object))).await?;
 
         let launch =
             Launch::new(sluice)?.upstream(&cluster.endpoint, &cluster.gateway_credential(Grant::Reviews).await?)?;

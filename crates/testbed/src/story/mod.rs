@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
@@ -32,20 +33,27 @@ pub struct Story {
 
 impl Story {
     pub async fn set(sluice: &Path, serve_flags: &[String]) -> Result<Self> {
-        let (site, first, second) =
-            tokio::try_join!(Installation::start(sluice, serve_flags), Cluster::start(), Cluster::start())?;
+        // Boxed here and below, since together they overflow a test's stack in a debug build.
+        let (site, server) =
+            (Installation::start(sluice, serve_flags).boxed_local(), || Cluster::start().boxed_local());
+        let (site, first, second) = tokio::try_join!(site, server(), server())?;
         let servers = [first, second];
         servers.iter().for_each(|server| site.google.offer_cluster(&server.endpoint));
         site.google.set_delay(CLOUD_DELAY);
-        Ok(Self { cast: Cast::gather(&site).await?, controller: site.controller(&[]).await?, site, servers })
+        Ok(Self {
+            cast: Cast::gather(&site).boxed_local().await?,
+            controller: site.controller(&[]).await?,
+            site,
+            servers,
+        })
     }
 
     /// Prints each step with its time, and fails at the first that does not hold.
     pub async fn play(&self) -> Result<()> {
         let (secrets, narrator) = (names(&self.site.cluster, SECRETS).await?, Narrator(Instant::now()));
-        self.ask(&narrator).await?;
-        let server = self.receive(&narrator).await?;
-        self.leave(&narrator, server).await?;
+        self.ask(&narrator).boxed_local().await?;
+        let server = self.receive(&narrator).boxed_local().await?;
+        self.leave(&narrator, server).boxed_local().await?;
         becomes("the Secrets", secrets, async || names(&self.site.cluster, SECRETS).await).await?;
         narrator.say("Nothing is left: no cloud resource, no object that stood for one, and none of their Secrets.");
         Ok(())
