@@ -63,6 +63,7 @@ impl Binder {
                 && bound_to.is_some_and(|uid| Some(uid) != cached.as_deref())
                 && self.claims.cache.fetch(key).await?.and_then(|claim| claim.uid()).as_deref() != bound_to
             {
+                self.withdraw_orphans(key).await?;
                 release(resource).await?;
             }
         }
@@ -95,7 +96,9 @@ impl Pass {
         if !ready.is_true() {
             self.status.conditions.set(READY, false, &ready.reason, &ready.message);
         }
-        if let Some(secret) = engine::complete_secret(self.world, resource.kind, &resource.object) {
+        // A new resource's Secret is complete a moment before it is ready, and one status write can tell of both.
+        let is_early = ready.reason == "Creating" && self.status.secret.is_none();
+        if !is_early && let Some(secret) = engine::complete_secret(self.world, resource.kind, &resource.object) {
             self.deliver(&secret).await.inspect_err(|_| self.status.conditions.set(READY, false, "NoSecret", ""))?;
             if ready.is_true() {
                 self.status.conditions.set(READY, true, &ready.reason, "");

@@ -52,6 +52,8 @@ pub(crate) struct Memory {
     updates: (Drift, u32),
     /// Brings a deleted Secret back with its password.
     secret: Option<Rc<Secret>>,
+    /// A restore may bring the Secret after its resource. Until then, one that is missing is not replaced.
+    secret_due: Option<Instant>,
 }
 
 /// One pass over one resource.
@@ -155,11 +157,7 @@ impl Pass<'_> {
         match step {
             Step::Create => {
                 self.set_unready("Creating", "");
-                if was_there {
-                    let note = "it has been deleted from the cloud, and is created again, empty";
-                    self.kind.cache.announce(&self.resource, EventType::Warning, "Vanished", note).await;
-                }
-                self.create(line).await
+                self.create(line, was_there).await
             }
             Step::Finish => {
                 self.change(line, Change::CleanUp).await?;
@@ -173,11 +171,15 @@ impl Pass<'_> {
         }
     }
 
-    async fn create(&mut self, line: &mut Line) -> Result<Next, Problem> {
+    async fn create(&mut self, line: &mut Line, was_there: bool) -> Result<Next, Problem> {
         let was_requested = self.resource.annotation(REQUESTED_AT).is_some();
         line.target.password = self.password(was_requested).await?;
         // It names the version that we decided on, so a stale copy gets no further.
         self.record_request(Some(line)).await?;
+        if was_there {
+            let note = "it has been deleted from the cloud, and is created again, empty";
+            self.kind.cache.announce(&self.resource, EventType::Warning, "Vanished", note).await;
+        }
         let doubted_until = Instant::now() + self.patience();
         let earlier = self.memory.creation.replace((Creation::Uncertain, doubted_until));
         match self.change(line, Change::Create).await {

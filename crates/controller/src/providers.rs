@@ -17,12 +17,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::cloud::Login;
 use crate::cloud::account::{Account, Pace};
-use crate::outcome::Problem;
+use crate::outcome::{Outcome, Problem};
 use crate::resources::provider::{Provider, ProviderSpec, ProviderStatus};
 use crate::resources::{FINALIZER, Key, Metadata as _, READY};
 use crate::triggers;
 use crate::workers::{Next, Reconcile};
 use crate::world::{CloudState, World};
+
+/// The reason why a Provider, or its Secret, outlasts its deletion.
+pub(crate) const IN_USE: &str = "InUse";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Providers {
@@ -45,7 +48,9 @@ impl Reconcile for Providers {
         let Some(mut provider) = self.cloud.providers.get(key) else {
             self.cloud.accounts.borrow_mut().remove(&key.name);
             triggers::provider_changed(self.world, self.cloud, &key.name);
-            return Next::Forget;
+            // One that was removed by force has left its finalizer on its Secret.
+            let Some((secret, _)) = &memory.watch else { return Next::Forget };
+            return Outcome::from(self.secret(&key.name, secret, |_| false).await.map(|_| Next::Forget)).next;
         };
         let mut status = provider.status.clone();
         let result = self.pass(&mut provider, &mut status, memory).await;
@@ -93,8 +98,8 @@ impl Providers {
         verdict?;
         match (provider.is_deleting(), secret.is_some_and(|secret| secret.is_deleting())) {
             (false, false) => Ok(Next::Poll),
-            (true, _) => Err(Problem::new("InUse", format!("it is kept until its {users} resources are gone"))),
-            (_, true) => Err(Problem::new("InUse", format!("its Secret is kept until its {users} resources are gone"))),
+            (true, _) => Err(Problem::new(IN_USE, format!("it is kept until its {users} resources are gone"))),
+            (_, true) => Err(Problem::new(IN_USE, format!("its Secret is kept until its {users} resources are gone"))),
         }
     }
 

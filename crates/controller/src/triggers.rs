@@ -1,9 +1,13 @@
 //! Which change wakes which object.
 
+use std::rc::Rc;
+
 use kube::{Resource, ResourceExt as _};
 
+use crate::providers::IN_USE;
 use crate::resources::claim::Claim;
 use crate::resources::managed::{Managed, PLACE, REQUESTED_AT};
+use crate::resources::provider::Provider;
 use crate::resources::{HasConditions, Key, Metadata as _, Object, READY, SYNCED};
 use crate::workers::Workers;
 use crate::world::{CloudState, ManagedKind, World};
@@ -21,6 +25,9 @@ pub(crate) fn connect(world: &'static World) {
         kind.cache.on_change(move |old, new| {
             wake_if_edited(world, &kind.workers, old, new);
             old.into_iter().chain(new).for_each(|resource| wake_claim_of(world, kind, resource));
+            if let (Some(gone), None) = (old, new) {
+                wake_waiting_provider(kind.cloud, gone);
+            }
         });
     }
     world.own_secrets.on_change(move |old, new| {
@@ -70,9 +77,19 @@ fn wake_claim_of(world: &World, kind: &ManagedKind, resource: &Managed) {
     }
 }
 
+/// It, or its Secret, may be kept only for this resource.
+fn wake_waiting_provider(cloud: &CloudState, resource: &Managed) {
+    let key = Key::global(&resource.spec.provider_ref.name);
+    let is_in_use =
+        |provider: Rc<Provider>| provider.status.conditions.get(SYNCED).is_some_and(|it| it.reason == IN_USE);
+    if cloud.providers.get(&key).is_some_and(is_in_use) {
+        cloud.workers.wake(key);
+    }
+}
+
 fn wake_unsynced_claims(world: &World) {
     for claims in &world.claims {
-        let is_unsynced = |claim: &&std::rc::Rc<Claim>| !claim.status.conditions.hold(SYNCED);
+        let is_unsynced = |claim: &&Rc<Claim>| !claim.status.conditions.hold(SYNCED);
         claims.cache.all().iter().filter(is_unsynced).for_each(|claim| claims.workers.wake(Key::of(&**claim)));
     }
 }

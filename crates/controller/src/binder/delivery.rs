@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt as _;
-use kube::api::{Api, ObjectMeta, PostParams};
+use kube::api::{Api, ObjectMeta, PostParams, Request};
 
-use super::Pass;
+use super::{Binder, Pass};
 use crate::outcome::Problem;
 use crate::resources::claim::{ClaimKind, Delivery};
 use crate::resources::{Key, MANAGER, Metadata as _, SecretMetadata};
@@ -16,6 +16,17 @@ const CLAIM_NAME: &str = "sluice.dev/claim";
 pub(crate) fn claim_of(secret: &SecretMetadata) -> Option<(ClaimKind, Key)> {
     let kind = ClaimKind::ALL.into_iter().find(|kind| secret.labels().get(CLAIM_KIND) == Some(&kind.name()))?;
     Some((kind, Key::new(&secret.namespace()?, secret.annotation(CLAIM_NAME)?)))
+}
+
+impl Binder {
+    /// Deletes the Secrets of a claim that is gone, and with it the record of their names.
+    pub(super) async fn withdraw_orphans(self, claim: &Key) -> Result<(), Problem> {
+        let (secrets, owner) = (&self.world.tenant_secrets, Some((self.claims.kind, claim.clone())));
+        for secret in secrets.all().iter().filter(|secret| claim_of(secret) == owner) {
+            secrets.delete(secret).await?;
+        }
+        Ok(())
+    }
 }
 
 impl Pass {
@@ -65,7 +76,11 @@ impl Pass {
         let api = Api::<Secret>::namespaced(self.world.client.clone(), &self.claim.namespace().unwrap_or_default());
         let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
         let Some(present) = present else { return Ok(api.create(&params, &secret).await?.metadata) };
-        match api.replace(name, &params, &secret).await {
+        // The answer has the tenant's `managedFields`, which a whole Secret might fail to decode.
+        let body = serde_json::to_vec(&secret).expect("a Secret is plain data");
+        let request =
+            Request::new(api.resource_url()).replace(name, &params, body).map_err(kube::Error::BuildRequest)?;
+        match self.world.client.request::<SecretMetadata>(request).await {
             // It has been made immutable, so it can only be made anew.
             Err(kube::Error::Api(status)) if status.code == 422 && !present.is_deleting() => {
                 self.world.tenant_secrets.delete(&present).await.and(Err(Problem::Stale))
@@ -85,7 +100,13 @@ impl Pass {
     }
 
     fn owns(&self, secret: &SecretMetadata) -> bool {
-        claim_of(secret) == Some((self.claims.kind, Key::of(&*self.claim)))
-            || self.status.secret.as_ref().is_some_and(|written| Some(&written.uid) == secret.metadata.uid.as_ref())
+        let wants_it =
+            |kind, key| self.world.claims(kind).cache.get(key).is_some_and(|it| it.secret_name() == secret.name_any());
+        match &claim_of(secret) {
+            Some((kind, key)) if *kind == self.claims.kind && *key == Key::of(&*self.claim) => true,
+            // Two owners would overwrite each other for ever.
+            Some((kind, key)) if wants_it(*kind, key) => false,
+            _ => self.status.secret.as_ref().is_some_and(|written| Some(&written.uid) == secret.metadata.uid.as_ref()),
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::engine::{self, meets_version};
 use crate::outcome::Problem;
 use crate::resources::class::{Class, DEFAULT_CLASS};
 use crate::resources::managed::{CLASS, ClaimRef, ENGINE, ENGINE_VERSION, Fields, Managed, ManagedSpec, STORAGE};
-use crate::resources::{FINALIZER, Key, Metadata as _};
+use crate::resources::{FINALIZER, Key, Metadata as _, SYNCED};
 use crate::world::{ManagedKind, Resource};
 
 impl Pass {
@@ -52,10 +52,13 @@ impl Pass {
     pub(super) async fn resize(&self, Resource { kind, object }: &Resource) -> Result<(), Problem> {
         let known = |field: &str| object.spec.fields.get(field).or(object.status.at_provider.as_ref()?.get(field));
         let (class, present) = (object.annotation(CLASS), known(STORAGE).and_then(Value::as_i64));
+        // Growth that the cloud refuses may be taken back, down to what the cloud has.
+        let actual = object.status.at_provider.as_ref().and_then(|fields| fields.get(STORAGE)?.as_i64());
+        let least = if object.status.conditions.hold(SYNCED) { present } else { present.min(actual) };
         let refuse = |message| Err(Problem::new("StorageRefused", message));
         match (self.claim.spec.storage_gb, class) {
-            (Some(wanted), Some(_)) if present.is_some_and(|present| wanted < present) => {
-                return refuse(format!("storageGB cannot shrink from {}", present.unwrap_or_default()));
+            (Some(wanted), Some(_)) if least.is_some_and(|least| wanted < least) => {
+                return refuse(format!("storageGB cannot shrink from {}", least.unwrap_or_default()));
             }
             (Some(wanted), Some(class)) if present != Some(wanted) => {
                 self.check_storage(&*self.named_class(class)?)?;

@@ -42,8 +42,12 @@ impl Pass<'_> {
         let requested = self.resource.annotation(REQUESTED_AT).and_then(|at| at.parse::<Timestamp>().ok());
         let age = requested.map(|at| Timestamp::now().duration_since(at).try_into().unwrap_or_default());
         let left = age.filter(|_| self.status.at_provider.is_none()).and_then(|age| self.patience().checked_sub(age));
+        // A crash can leave one without a Secret too, but only just after its create, and never if it has a password.
+        let has_lost_status = requested.is_some() && self.status.at_provider.is_none();
+        let may_be_restored = has_lost_status && (self.kind.info().has_password || left.is_none());
         Memory {
             uid: self.resource.uid(),
+            secret_due: may_be_restored.then(|| Instant::now() + self.patience()),
             creation: left.map(|left| (Creation::Uncertain, Instant::now() + left)),
             operation: self.status.operation.clone(),
             ..Memory::default()

@@ -8,11 +8,12 @@ use kube::ResourceExt as _;
 use kube::api::ObjectMeta;
 use rand::distr::{Alphanumeric, SampleString as _};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Line, Pass, wait_if_busy};
 use crate::cloud::{Change, Observed, Phase};
 use crate::outcome::Problem;
-use crate::resources::managed::{Details, Fields, Managed, OBSERVE_ONLY};
+use crate::resources::managed::{Details, Fields, IMPORT, Managed, OBSERVE_ONLY};
 use crate::resources::{Key, Metadata as _, READY};
 use crate::world::{ManagedKind, World};
 
@@ -36,7 +37,10 @@ pub(crate) fn owner_of(world: &'static World, secret: &Secret) -> Option<(&'stat
 
 /// The resource's Secret, if what it holds is known to work.
 pub(crate) fn complete_secret(world: &World, kind: &ManagedKind, resource: &Managed) -> Option<Rc<Secret>> {
-    world.own_secrets.get(&secret_key(world, kind, resource)).filter(|secret| secret.annotation(PENDING).is_none())
+    let secret = world.own_secrets.get(&secret_key(world, kind, resource))?;
+    let needs_password = kind.info().has_password && !resource.is_marked(OBSERVE_ONLY);
+    let has_password = secret.data.as_ref().is_some_and(|data| data.contains_key(PASSWORD));
+    (secret.annotation(PENDING).is_none() && (has_password || !needs_password)).then_some(secret)
 }
 
 impl Pass<'_> {
@@ -67,13 +71,21 @@ impl Pass<'_> {
             return Ok(());
         }
         let (mut details, pending) = self.stored();
+        if details.is_empty() && self.memory.secret_due.is_some_and(|due| Instant::now() < due) {
+            let key = secret_key(self.world, self.kind, &self.resource);
+            return Err(Problem::new(
+                "SecretMissing",
+                format!("unless the Secret {key} is restored soon, it is made anew"),
+            ));
+        }
         details.extend(observed.details.clone());
+        // The password of a create never reached a resource that someone else made.
+        let is_doubtful = pending == Some(RESET) || pending.is_some() && (!is_ours || self.resource.is_marked(IMPORT));
         if observes_only {
             // What the cloud may not have is no use, and nobody will give it to the cloud.
-            details.retain(|key, _| key != PASSWORD || pending != Some(RESET));
+            details.retain(|key, _| key != PASSWORD || !is_doubtful);
         } else {
-            let needs_reset =
-                self.kind.info().has_password && (pending == Some(RESET) || !details.contains_key(PASSWORD));
+            let needs_reset = self.kind.info().has_password && (is_doubtful || !details.contains_key(PASSWORD));
             if needs_reset && !self.reset_password(line, observed, &mut details).await? {
                 return Ok(());
             }

@@ -1,8 +1,11 @@
 //! ResourceClass: an administrator's word on which cloud serves a claim, and with what.
 
+use std::collections::BTreeMap;
+
 use kube::api::ApiResource;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::managed::Fields;
 use super::{GROUP, NameRef, Object, ReclaimPolicy, api_resource};
@@ -28,7 +31,8 @@ pub(crate) struct ClassSpec {
     #[serde(default)]
     pub(crate) reclaim_policy: ReclaimPolicy,
     /// The managed kind's own fields.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "each_apart")]
+    #[schemars(with = "Fields")]
     pub(crate) parameters: Fields,
     /// The namespaces whose claims may use it. Absent, all may.
     pub(crate) allowed_namespaces: Option<Vec<String>>,
@@ -42,4 +46,11 @@ impl ClassSpec {
     pub(crate) fn allows(&self, namespace: &str) -> bool {
         self.allowed_namespaces.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == namespace))
     }
+}
+
+/// One that is nested too deeply becomes a list that no field takes, and so fails its class and not the watch of all.
+fn each_apart<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Fields, D::Error> {
+    let decode = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| serde_json::json!([[]]));
+    let raw = BTreeMap::<String, Box<RawValue>>::deserialize(deserializer)?;
+    Ok(raw.into_iter().map(|(name, raw)| (name, decode(&raw))).collect())
 }
