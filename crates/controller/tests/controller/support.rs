@@ -1,9 +1,8 @@
 //! A test's place on a real cluster, and the things that it does there.
 
-#![allow(dead_code)]
-
 mod clusters;
 pub(crate) mod kinds;
+pub(crate) mod lab;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
