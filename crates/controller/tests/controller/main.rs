@@ -2,20 +2,21 @@
 //!
 //! They are one program so that they link once and share their clusters.
 
-mod contract;
-mod gcp;
 mod support;
-mod leader;
-mod story;
-mod workloads;
+
 mod bad_input;
 mod binding;
 mod classes;
+mod contract;
 mod crashes;
 mod creation;
 mod deletion;
 mod drift;
+mod gcp;
+mod leader;
 mod ownership;
 mod pacing;
 mod restore;
 mod secrets;
+mod story;
+mod workloads;
