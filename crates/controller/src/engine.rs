@@ -25,7 +25,7 @@ pub(crate) use self::secret::{SECRET_TYPE, complete_secret, owner_of};
 use crate::cloud::account::Account;
 use crate::cloud::{Change, CloudError, Drift, Observed, Phase, Target};
 use crate::outcome::{Outcome, Problem};
-use crate::resources::managed::{Fields, IMPORT, Managed, ManagedStatus, OBSERVE_ONLY, PAUSED, REQUESTED_AT};
+use crate::resources::managed::{Fields, IMPORT, Managed, ManagedStatus, OBSERVE_ONLY, PAUSED, RELEASED, REQUESTED_AT};
 use crate::resources::{FINALIZER, Key, Metadata as _, READY, ReclaimPolicy};
 use crate::workers::{Next, Reconcile};
 use crate::world::{ManagedKind, World};
@@ -239,10 +239,10 @@ impl Pass<'_> {
     /// Copies what was seen of our own resource into the status.
     async fn note(&mut self, line: &Line, observed: &Observed<Fields>, is_ours: bool) -> Result<(), Problem> {
         self.memory.creation = None;
+        (self.status.state, self.status.at_provider) = (Some(observed.state.clone()), Some(observed.actual.clone()));
         if is_ours && self.resource.annotation(REQUESTED_AT).is_none() && !self.resource.is_marked(OBSERVE_ONLY) {
             self.record_request(Some(line)).await?;
         }
-        (self.status.state, self.status.at_provider) = (Some(observed.state.clone()), Some(observed.actual.clone()));
         match observed.phase {
             _ if self.resource.is_deleting() => {}
             Phase::Ready | Phase::Changing => {}
@@ -256,6 +256,7 @@ impl Pass<'_> {
         Facts {
             name: line.target.name.clone(),
             is_deleting: self.resource.is_deleting(),
+            is_released: self.resource.is_marked(RELEASED),
             observes_only: self.resource.is_marked(OBSERVE_ONLY),
             imports: self.resource.is_marked(IMPORT),
             was_requested: self.resource.annotation(REQUESTED_AT).is_some(),

@@ -3,6 +3,7 @@
 use super::{Line, Pass};
 use crate::cloud::{Change, CloudError, CloudResult, Observed};
 use crate::outcome::Problem;
+use crate::resources::Key;
 use crate::resources::managed::Fields;
 use crate::workers::Next;
 
@@ -18,6 +19,11 @@ impl Pass<'_> {
     pub(super) async fn change(&mut self, line: &Line, change: Change<'_>) -> CloudResult<Next> {
         line.account.pace.wait_for_turn().await;
         self.world.fence.check()?;
+        // The wait may have been long enough for someone to pause it, or to decide to retain it.
+        let latest = self.kind.cache.get(&Key::of(&*self.resource));
+        if latest.is_none_or(|latest| latest.metadata.resource_version != self.resource.metadata.resource_version) {
+            return Err(CloudError::Busy("it has been edited meanwhile".into()));
+        }
         let step = self.kind.driver.change(&*line.account.session, &line.target, change);
         self.memory.operation = self.call(line, change.name(), step).await?;
         Ok(Next::Wait)

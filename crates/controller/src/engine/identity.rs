@@ -104,7 +104,9 @@ impl Pass<'_> {
         let (now, place) = line.map(|line| (Timestamp::now(), self.place(&line.account))).unzip();
         let mut annotations = json!({REQUESTED_AT: now, PLACE: place});
         if self.resource.spec.claim_ref.is_some() && self.resource.annotation(BOUND_AS).is_none() {
-            annotations[BOUND_AS] = self.resource.uid().into();
+            // If the cloud has it already, this object comes from a backup, and so does the UID in its claimRef.
+            let is_restored = self.status.at_provider.is_some();
+            annotations[BOUND_AS] = if is_restored { "restored".into() } else { self.resource.uid().into() };
         }
         self.resource =
             self.kind.cache.patch(&self.resource, json!({"metadata": {"annotations": annotations}})).await?;

@@ -16,6 +16,7 @@ pub(super) enum Creation {
 pub(super) struct Facts {
     pub(super) name: String,
     pub(super) is_deleting: bool,
+    pub(super) is_released: bool,
     pub(super) observes_only: bool,
     pub(super) imports: bool,
     /// It has been ours, or the cloud has been asked for it.
@@ -62,6 +63,7 @@ pub(super) fn next_step(facts: &Facts) -> Step {
                 refuse("NotFound", format!("the cloud has no {name}"))
             }
             Some(Creation::Accepted) => Step::Wait,
+            _ if facts.is_released => refuse("NotFound", format!("the cloud has no {name}, and its claim is gone")),
             // The name makes a second create harmless.
             Some(Creation::Uncertain) | None => Step::Create,
         };
@@ -72,13 +74,14 @@ pub(super) fn next_step(facts: &Facts) -> Step {
     match seen.phase {
         Phase::Ready | Phase::Changing if facts.observes_only => Step::Settle,
         _ if facts.observes_only => Step::Wait,
-        _ if facts.is_deleting && !is_ours => Step::Abandon,
+        // One that has only lost its mark would be left running without a word.
+        _ if facts.is_deleting && !is_ours && (seen.is_marked || !facts.was_requested) => Step::Abandon,
         _ if !is_ours && !adopts => refuse(
             "NotOwned",
             format!("{name} exists in the cloud and is not this object's; {IMPORT} would take it over"),
         ),
         Phase::Creating | Phase::Changing | Phase::Deleting => Step::Wait,
-        _ if facts.is_deleting => Step::Delete,
+        _ if facts.is_deleting && is_ours => Step::Delete,
         Phase::Unknown => Step::Wait,
         Phase::Failed => refuse("CloudFailed", format!("the cloud has given {name} up, in the state {}", seen.state)),
         _ if !seen.drift.is_empty() => Step::Update(seen.drift.clone()),
@@ -108,7 +111,7 @@ mod tests {
         let creations = [None, Some(Creation::Accepted), Some(Creation::Uncertain)];
         let cases = phases.flat_map(move |phase| creations.map(|creation| (phase, creation)));
         cases.flat_map(|(phase, creation)| {
-            (0..1 << 8).map(move |bits: u32| {
+            (0..1 << 9).map(move |bits: u32| {
                 let bit = |index: u32| bits >> index & 1 == 1;
                 let seen = phase.map(|phase| Seen {
                     phase,
@@ -119,8 +122,17 @@ mod tests {
                     drift: (bit(7) || !bit(4)).then(|| "labels".to_owned()).into_iter().collect(),
                     unchangeable: Vec::new(),
                 });
-                let [is_deleting, observes_only, imports, was_requested] = [0, 1, 2, 3].map(bit);
-                Facts { name: "it".into(), is_deleting, observes_only, imports, was_requested, creation, seen }
+                let [is_deleting, observes_only, imports, was_requested, is_released] = [0, 1, 2, 3, 8].map(bit);
+                Facts {
+                    name: "it".into(),
+                    is_deleting,
+                    is_released,
+                    observes_only,
+                    imports,
+                    was_requested,
+                    creation,
+                    seen,
+                }
             })
         })
     }
@@ -155,11 +167,25 @@ mod tests {
     }
 
     #[test]
+    fn a_resource_that_has_lost_its_mark_is_not_left_behind_in_silence() {
+        for facts in
+            all_facts().filter(|facts| facts.was_requested && facts.seen.as_ref().is_some_and(|it| !it.is_marked))
+        {
+            assert_ne!(next_step(&facts), Step::Abandon);
+        }
+    }
+
+    #[test]
     fn only_a_resource_that_is_missing_and_wanted_is_created() {
         let creating: Vec<Facts> = all_facts().filter(|facts| next_step(facts) == Step::Create).collect();
         assert!(!creating.is_empty());
         for facts in creating {
-            assert!(facts.seen.is_none() && !facts.is_deleting && facts.creation != Some(Creation::Accepted));
+            assert!(
+                facts.seen.is_none()
+                    && !facts.is_deleting
+                    && !facts.is_released
+                    && facts.creation != Some(Creation::Accepted)
+            );
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{Line, Pass, wait_if_busy};
 use crate::cloud::{Change, Observed, Phase};
 use crate::outcome::Problem;
-use crate::resources::managed::{Details, Fields, IMPORT, Managed, OBSERVE_ONLY};
+use crate::resources::managed::{Details, Fields, IMPORT, Managed, OBSERVE_ONLY, OWNER_ID};
 use crate::resources::{Key, Metadata as _, READY};
 use crate::world::{ManagedKind, World};
 
@@ -25,6 +25,19 @@ const PENDING: &str = "sluice.dev/pending";
 const CREATION: &str = "creation";
 /// The cloud may have another password.
 const RESET: &str = "reset";
+/// The namespace that has been given a Secret's contents.
+const TENANT: &str = "sluice.dev/tenant";
+
+/// The annotations that say whom a Secret was made for.
+fn holder(resource: &Managed) -> impl Iterator<Item = (&'static str, &str)> {
+    let tenant = resource.spec.claim_ref.as_ref().map(|claim| (TENANT, claim.namespace.as_str()));
+    resource.annotation(OWNER_ID).map(|id| (OWNER_ID, id)).into_iter().chain(tenant)
+}
+
+/// What was made for an earlier object of this name, or shown to another tenant, counts as lost and is replaced.
+fn is_for(secret: &Secret, resource: &Managed) -> bool {
+    holder(resource).all(|(name, value)| secret.annotation(name).is_none_or(|recorded| recorded == value))
+}
 
 fn secret_key(world: &World, kind: &ManagedKind, resource: &Managed) -> Key {
     Key::new(&world.namespace, &format!("{}-{}", kind.info().kind.to_lowercase(), resource.name_any()))
@@ -37,7 +50,7 @@ pub(crate) fn owner_of(world: &'static World, secret: &Secret) -> Option<(&'stat
 
 /// The resource's Secret, if what it holds is known to work.
 pub(crate) fn complete_secret(world: &World, kind: &ManagedKind, resource: &Managed) -> Option<Rc<Secret>> {
-    let secret = world.own_secrets.get(&secret_key(world, kind, resource))?;
+    let secret = world.own_secrets.get(&secret_key(world, kind, resource)).filter(|secret| is_for(secret, resource))?;
     let needs_password = kind.info().has_password && !resource.is_marked(OBSERVE_ONLY);
     let has_password = secret.data.as_ref().is_some_and(|data| data.contains_key(PASSWORD));
     (secret.annotation(PENDING).is_none() && (has_password || !needs_password)).then_some(secret)
@@ -138,7 +151,9 @@ impl Pass<'_> {
 
     fn stored(&self) -> (Details, Option<&'static str>) {
         let cached = self.world.own_secrets.get(&secret_key(self.world, self.kind, &self.resource));
-        let Some(secret) = cached.or(self.memory.secret.clone()) else { return Default::default() };
+        let Some(secret) = cached.or(self.memory.secret.clone()).filter(|secret| is_for(secret, &self.resource)) else {
+            return Default::default();
+        };
         let text = |(key, value): (&String, &ByteString)| (key.clone(), String::from_utf8_lossy(&value.0).into_owned());
         let pending = secret.annotation(PENDING).map(|why| if why == CREATION { CREATION } else { RESET });
         (secret.data.iter().flatten().map(text).collect(), pending)
@@ -147,17 +162,20 @@ impl Pass<'_> {
     async fn store(&mut self, details: &Details, pending: Option<&'static str>) -> Result<(), Problem> {
         let (secrets, key) = (&self.world.own_secrets, secret_key(self.world, self.kind, &self.resource));
         let data = details.iter().map(|(key, value)| (key.clone(), ByteString(value.clone().into()))).collect();
+        let is_labelled = |secret: &Secret| holder(&self.resource).all(|(name, _)| secret.annotation(name).is_some());
         let secret = match secrets.get(&key) {
-            Some(secret) if self.stored() == (details.clone(), pending) => secret,
+            Some(secret) if self.stored() == (details.clone(), pending) && is_labelled(&secret) => secret,
             Some(secret) => {
                 let mut patch = json!({"metadata": {"annotations": {PENDING: pending}}, "data": data});
+                holder(&self.resource).for_each(|(name, value)| patch["metadata"]["annotations"][name] = value.into());
                 secret.data.iter().flatten().filter(|(key, _)| !details.contains_key(*key)).for_each(|(key, _)| {
                     patch["data"][key] = Value::Null;
                 });
                 secrets.patch(&secret, patch).await?
             }
             None => {
-                let annotations = pending.map(|why| [(PENDING.to_owned(), why.to_owned())].into());
+                let annotations = holder(&self.resource).chain(pending.map(|why| (PENDING, why)));
+                let annotations = Some(annotations.map(|(name, value)| (name.to_owned(), value.to_owned())).collect());
                 let metadata = ObjectMeta { name: Some(key.name), annotations, ..ObjectMeta::default() };
                 let type_ = Some(SECRET_TYPE.to_owned());
                 secrets.create(&Secret { metadata, data: Some(data), type_, ..Secret::default() }).await?

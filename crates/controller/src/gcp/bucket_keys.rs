@@ -37,6 +37,8 @@ impl<'a> Keys<'a> {
             match self.google.create(&self.google.in_project("iam", "/serviceAccounts"), body).await {
                 // IAM takes a while to show a new account.
                 Ok(_) | Err(CloudError::NameTaken(_)) => {}
+                // A project that has all the accounts it may gets a 429 too, and that must not pause its other calls.
+                Err(CloudError::Throttled { message, .. }) => return Err(CloudError::Refused(message)),
                 Err(error) => return Err(error),
             }
         }

@@ -111,6 +111,8 @@ impl Adapter for Gke {
             "diskSizeGb": spec.disk_gb,
             "serviceAccount": spec.node_service_account,
             "oauthScopes": if spec.node_service_account.is_some() { CHOSEN_ACCOUNT_SCOPES } else { DEFAULT_ACCOUNT_SCOPES },
+            // Else any Pod, a guest's too, could ask the metadata server for its node's token.
+            "workloadMetadataConfig": {"mode": "GKE_METADATA"},
         });
         let management = json!({"autoRepair": true, "autoUpgrade": true});
         let node_count = spec.node_count.unwrap_or(1);
@@ -120,6 +122,7 @@ impl Adapter for Gke {
             "releaseChannel": {"channel": spec.release_channel},
             "network": spec.network,
             "subnetwork": spec.subnetwork,
+            "workloadIdentityConfig": {"workloadPool": format!("{}.svc.id.goog", google.project)},
             "ipAllocationPolicy": {"useIpAliases": true},
             "networkConfig": {"defaultEnablePrivateNodes": spec.private_nodes.unwrap_or(true)},
             "controlPlaneEndpointsConfig": endpoints(spec, None),

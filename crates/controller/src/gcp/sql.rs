@@ -31,7 +31,7 @@ pub(super) struct Spec {
     /// The disk, of 10 GB or more. It never shrinks.
     #[serde(rename = "storageGB")]
     storage_gb: Option<u32>,
-    /// Whether the disk grows by itself when it is nearly full.
+    /// Whether the disk grows by itself when it is nearly full. The default is false.
     storage_auto_resize: Option<bool>,
     /// The default is the Provider's.
     #[schemars(regex(pattern = fields::PLACE))]
@@ -134,6 +134,8 @@ impl Adapter for CloudSql {
         let mut spec = target.spec.clone();
         let engine = engine(&spec)?;
         spec.tier.get_or_insert_with(|| "db-custom-1-3840".into());
+        // A tenant could grow it past its class's limit just by writing.
+        spec.storage_auto_resize.get_or_insert(false);
         spec.backups.get_or_insert(true);
         spec.require_tls.get_or_insert(true);
         if !*spec.public_ip.get_or_insert(false) {

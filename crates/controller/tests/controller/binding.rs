@@ -108,3 +108,21 @@ async fn a_claims_annotations_and_labels_never_reach_its_resource_and_nothing_ha
     assert_eq!(lab.google.front.count(Match::any().about("planted")), 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_resource_that_is_handed_to_another_tenant_gets_a_new_password() -> Result<()> {
+    let lab = Lab::shared().await?;
+    lab.edit(CLASS, json!({"reclaimPolicy": "Retain"})).await?;
+    lab.classes_seen().await?;
+    let old = lab.database("db").await?;
+    let known = lab.working_password(&old.secret, &old.instance).await?;
+    old.claim.delete().await?;
+    old.claim.gone().await?;
+
+    let other = lab.neighbour().await?;
+    old.resource.patch(json!({"spec": {"claimRef": {"namespace": other.name, "uid": null}}})).await?;
+    other.claim(MYSQL, "db", wanting(&old.resource)).await?.settled().await?;
+    let secret = other.object(crate::support::kinds::SECRET, "db");
+    assert_ne!(lab.working_password(&secret, &old.instance).await?, known);
+    Ok(())
+}

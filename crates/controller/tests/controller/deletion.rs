@@ -156,3 +156,24 @@ async fn a_provider_that_is_removed_by_force_is_named_and_lets_go_of_its_secret(
     assert!(lab.google.sql().names().is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_delete_that_is_withdrawn_before_it_is_sent_stays_unsent() -> Result<()> {
+    let lab = Lab::shared().await?;
+    let resource = lab.resource("orders", json!({})).await?;
+    resource.settled().await?;
+    resource.annotate("paused", Some("true")).await?;
+    resource.refused("Paused").await?;
+    resource.delete().await?;
+    let hold = lab.google.front.hold(Match::action(GET));
+    resource.annotate("paused", None).await?;
+    hold.reached().await?;
+    resource.patch(json!({"spec": {"reclaimPolicy": "Retain"}})).await?;
+    // The controller has seen that edit once it has seen a later one of the same kind.
+    let later = lab.resource("later", json!({})).await?;
+    later.until("its finalizer", |it| it["metadata"]["finalizers"].is_array()).await?;
+    hold.release();
+    resource.gone().await?;
+    assert_eq!(lab.calls(DELETE), 0);
+    Ok(())
+}
