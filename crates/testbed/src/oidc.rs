@@ -45,19 +45,25 @@ impl OidcIssuer {
 
     /// An ID token that is good for an hour.
     pub fn token(&self, user: &User) -> Result<Credential> {
-        self.sign(user, Duration::HOUR)
+        self.sign(user, Duration::ZERO, Duration::HOUR)
     }
 
     pub fn expired_token(&self, user: &User) -> Result<Credential> {
-        self.sign(user, -Duration::HOUR)
+        self.sign(user, 2 * Duration::HOUR, -Duration::HOUR)
     }
 
-    fn sign(&self, user: &User, life: Duration) -> Result<Credential> {
+    /// One that is good for another hour, and was issued `minutes` ago.
+    pub fn aged_token(&self, user: &User, minutes: i64) -> Result<Credential> {
+        self.sign(user, Duration::minutes(minutes), Duration::HOUR)
+    }
+
+    fn sign(&self, user: &User, age: Duration, life: Duration) -> Result<Credential> {
         let claims = json!({
             "iss": self.server.endpoint.url(),
             "aud": AUDIENCE,
             "sub": user.name,
             "groups": user.groups,
+            "iat": (OffsetDateTime::now_utc() - age).unix_timestamp(),
             "exp": (OffsetDateTime::now_utc() + life).unix_timestamp(),
         });
         let signed = format!("{}.{}", encode(r#"{"alg":"RS256"}"#), encode(claims.to_string()));

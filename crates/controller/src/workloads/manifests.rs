@@ -15,6 +15,7 @@ use crate::resources::claim::ClaimKind;
 use crate::resources::workload::Entry;
 use crate::resources::{Key, Metadata as _};
 
+pub(super) const NAMESPACE: &str = "Namespace";
 pub(super) const DEFINITION: &str = "CustomResourceDefinition";
 /// What the server writes, and `kubectl get` prints.
 const SERVER_SET: [&str; 7] =
@@ -54,7 +55,7 @@ impl Pass<'_> {
             let invalid = |why| Problem::new("InvalidManifest", format!("manifests[{index}]: {why}"));
             wanted.manifests.push(read(text, target).map_err(invalid)?);
         }
-        wanted.manifests.sort_by_key(|manifest| !["Namespace", DEFINITION].contains(&manifest.entry.kind.as_str()));
+        wanted.manifests.sort_by_key(|manifest| ![NAMESPACE, DEFINITION].contains(&manifest.entry.kind.as_str()));
         Ok(wanted)
     }
 }

@@ -67,6 +67,10 @@ impl Mark {
         Self { workload, annotation: format!("{MARK_PREFIX}{id}"), manager: format!("sluice-workload-{id}") }
     }
 
+    pub(super) fn put_on(&self, object: &mut Value) {
+        object["metadata"]["annotations"][&self.annotation] = json!(self.workload);
+    }
+
     /// `last` is the digest that the previous call returned.
     pub(super) async fn apply(
         &self,
@@ -75,7 +79,7 @@ impl Mark {
         mut object: Value,
         last: Option<&str>,
     ) -> Result<Applied, RemoteError> {
-        object["metadata"]["annotations"][&self.annotation] = json!(self.workload);
+        self.put_on(&mut object);
         let (text, copy_of) =
             (object.to_string(), object["metadata"]["annotations"][COPY_OF].as_str().map(str::to_owned));
         let is_ours = |LiveMetadata { annotations, .. }: &LiveMetadata| {

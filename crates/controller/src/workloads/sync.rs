@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Pass;
 use super::discovery::Discovery;
-use super::manifests::{DEFINITION, Manifest};
+use super::manifests::{DEFINITION, Manifest, NAMESPACE};
 use super::objects::{Applied, Mark};
 use super::target::Target;
 use crate::outcome::Problem;
@@ -37,8 +37,8 @@ impl Pass<'_> {
         let target = self.target(cluster);
         let wanted = self.wanted(&target.namespace)?;
         let entries: Vec<Entry> = wanted.manifests.iter().map(|manifest| manifest.entry.clone()).collect();
-        let is_declared = entries.iter().any(|entry| entry.kind == "Namespace" && entry.name == target.namespace);
-        let applier = target.prepare(owner, is_declared).await?;
+        let is_declared = entries.iter().any(|entry| entry.kind == NAMESPACE && entry.name == target.namespace);
+        let applier = target.prepare(owner, is_declared.then(|| Mark::of(self.key))).await?;
 
         let (mut discovery, mut problems) = (Discovery::new(owner), wanted.missing_claims);
         let steps = plan(wanted.manifests, &target, &mut discovery, &mut problems).await?;
@@ -135,6 +135,8 @@ impl Pass<'_> {
                 continue;
             }
             let removed = match discovery.locate_in_any_version(entry).await {
+                // It would take with it the objects of others.
+                Ok(_) if entry.kind == NAMESPACE && entry.group().is_empty() => Ok(()),
                 Ok(Some(location)) => mark.remove(owner, &location.path).await,
                 unserved => unserved.map(drop),
             };

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::objects::{Live, LiveMetadata, again_on_conflict};
+use super::objects::{Live, LiveMetadata, Mark, again_on_conflict};
 use crate::outcome::Problem;
 use crate::remote::{RBAC, Remote, RemoteError, SYSTEM_NAMESPACE, role_binding, service_account};
 use crate::resources::workload::Entry;
@@ -35,10 +35,12 @@ impl Target {
         Self { namespace: asked.map_or_else(default, str::to_owned), host: cluster.namespace.clone(), guest }
     }
 
-    /// Returns the client with which to apply manifests. An owner's Workload may declare the Namespace itself.
-    pub(super) async fn prepare(&self, owner: &Remote, is_declared: bool) -> Result<Remote, Problem> {
+    /// Returns the client with which to apply manifests.
+    ///
+    /// `declarer` is a Workload that has the Namespace among its manifests, and needs its mark on it to apply that.
+    pub(super) async fn prepare(&self, owner: &Remote, declarer: Option<Mark>) -> Result<Remote, Problem> {
         self.check_name()?;
-        let Some(live) = self.find_or_create(owner, is_declared).await? else { return Ok(owner.clone()) };
+        let live = self.find_or_create(owner, declarer).await?;
         // An owner is kept out of a guest's too, since its claims' Secrets would land there.
         if live.labels.get(GUEST_OF) != self.guest.as_ref() {
             let whose = if live.labels.contains_key(GUEST_OF) { "another tenant" } else { "the cluster's owner" };
@@ -82,16 +84,18 @@ impl Target {
         }
     }
 
-    async fn find_or_create(&self, owner: &Remote, is_declared: bool) -> Result<Option<LiveMetadata>, RemoteError> {
-        let labels = self.guest.as_ref().map(|guest| json!({GUEST_OF: guest, ENFORCE: "baseline"}));
-        let namespace = json!({"metadata": {"name": self.namespace, "labels": labels}});
+    async fn find_or_create(&self, owner: &Remote, declarer: Option<Mark>) -> Result<LiveMetadata, RemoteError> {
+        let mut namespace = json!({"metadata": {"name": self.namespace}});
+        match (&self.guest, declarer) {
+            (Some(guest), _) => namespace["metadata"]["labels"] = json!({GUEST_OF: guest, ENFORCE: "baseline"}),
+            (None, Some(mark)) => mark.put_on(&mut namespace),
+            (None, None) => {}
+        }
         let live = again_on_conflict(async || match owner.get::<Live>(&self.path()).await? {
-            None if self.guest.is_some() || !is_declared => {
-                owner.call(Method::POST, "/api/v1/namespaces", Some(&namespace)).await.map(Some)
-            }
-            live => Ok(live),
+            Some(live) => Ok(live),
+            None => owner.call(Method::POST, "/api/v1/namespaces", Some(&namespace)).await,
         });
-        Ok(live.await?.map(|live| live.metadata))
+        Ok(live.await?.metadata)
     }
 
     /// The account is outside the guest's namespace, so the guest can neither get its token nor run a Pod as it.
