@@ -37,7 +37,7 @@ bench:
 
 # Ten minutes of mixed load, hang-ups, reloads and server restarts. It fails on a panic or a leak.
 soak:
-	$(CARGO) build --locked --workspace --release
+	$(CARGO) build --locked --workspace --release --bin sluice --bin testbed
 	@$(TARGET)/release/testbed soak $(SOAK) -- $(SERVE)
 
 # Copies the CRDs into the chart, and renders deploy/manifests from deploy/helm/examples.

@@ -19,6 +19,7 @@ mod resources;
 mod run;
 mod settings;
 mod triggers;
+mod untrusted;
 mod workers;
 mod workloads;
 mod world;

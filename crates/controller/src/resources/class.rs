@@ -50,7 +50,7 @@ impl ClassSpec {
 
 /// One that is nested too deeply becomes a list that no field takes, and so fails its class and not the watch of all.
 fn each_apart<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Fields, D::Error> {
-    let decode = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_else(|_| serde_json::json!([[]]));
+    let decode = |raw: &RawValue| crate::untrusted::decode(raw.get()).unwrap_or_else(|| serde_json::json!([[]]));
     let raw = BTreeMap::<String, Box<RawValue>>::deserialize(deserializer)?;
     Ok(raw.into_iter().map(|(name, raw)| (name, decode(&raw))).collect())
 }

@@ -157,7 +157,7 @@ impl Entry {
 
 /// Whoever may write a status must not be able to fail the watch with it.
 fn if_decodable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Map<String, Value>>, D::Error> {
-    Ok(serde_json::from_str(Box::<RawValue>::deserialize(deserializer)?.get()).ok())
+    Ok(crate::untrusted::decode(Box::<RawValue>::deserialize(deserializer)?.get()))
 }
 
 #[cfg(test)]

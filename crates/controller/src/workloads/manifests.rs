@@ -68,7 +68,7 @@ fn copy(source: Option<Rc<Secret>>, kind: ClaimKind, claim: &Key, Key { namespac
 }
 
 fn read(text: &RawValue, target: &str) -> Result<Manifest, &'static str> {
-    let mut object: Map<String, Value> = serde_json::from_str(text.get()).map_err(|_| "it is nested too deeply")?;
+    let mut object: Map<String, Value> = crate::untrusted::decode(text.get()).ok_or("it is nested too deeply")?;
     let text = |value: Option<&Value>| value.and_then(Value::as_str).filter(|it| !it.is_empty()).map(str::to_owned);
     let api_version = text(object.get("apiVersion")).ok_or("it has no apiVersion")?;
     let kind = text(object.get("kind")).ok_or("it has no kind")?;

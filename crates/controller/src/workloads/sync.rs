@@ -216,7 +216,7 @@ fn mirror(status: &RawValue, room: &mut usize) -> Option<Map<String, Value>> {
         }
     }
     let text = Some(status.get()).filter(|text| text.len() <= MAX_STATUS.min(*room))?;
-    let status: Map<String, Value> = serde_json::from_str(text).ok()?;
+    let status: Map<String, Value> = crate::untrusted::decode(text)?;
     *room -= text.len();
     status.values().all(|value| depth(value) < MAX_STATUS_DEPTH).then_some(status)
 }

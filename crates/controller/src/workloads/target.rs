@@ -1,9 +1,11 @@
 //! Prepares a Workload's namespace in its cluster, and confines a guest to it.
 
+use std::collections::BTreeMap;
+
 use http::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::objects::{Live, LiveMetadata, Mark, again_on_conflict};
 use crate::outcome::Problem;
@@ -111,9 +113,9 @@ impl Target {
             #[derive(Deserialize)]
             struct Present {
                 #[serde(default)]
-                subjects: Value,
+                subjects: Option<Vec<BTreeMap<String, String>>>,
             }
-            if owner.get::<Present>(&path).await?.is_none_or(|present| present.subjects != object["subjects"]) {
+            if owner.get::<Present>(&path).await?.is_none_or(|present| json!(present.subjects) != object["subjects"]) {
                 owner.apply::<IgnoredAny>(&path, MANAGER, &object).await?;
                 has_written = true;
             }
