@@ -4,6 +4,10 @@ use crate::cloud::CloudKinds;
 
 pub(crate) fn clouds() -> Vec<CloudKinds> {
     vec![
+        #[cfg(feature = "aws")]
+        crate::aws::kinds(),
+        #[cfg(feature = "azure")]
+        crate::azure::kinds(),
         #[cfg(feature = "gcp")]
         crate::gcp::kinds(),
     ]

@@ -4,7 +4,9 @@
 
 pub(crate) mod account;
 mod erased;
-#[cfg(feature = "gcp")]
+#[cfg_attr(not(any(feature = "azure", feature = "gcp")), allow(dead_code))]
+pub(crate) mod fields;
+#[cfg(any(feature = "azure", feature = "gcp"))]
 pub(crate) mod http;
 
 use std::collections::BTreeSet;
@@ -113,6 +115,9 @@ pub(crate) enum Rule {
     Unobserved,
     /// It has no default.
     Required,
+    /// It is `{name}`, of an object of this kind, inside whose resource this one is. The adapter finds that one's
+    /// external name in its place. A kind has at most one, and it is also `Unobserved`.
+    Parent(&'static str),
 }
 
 /// The resource that a call is about.
@@ -128,6 +133,8 @@ pub(crate) struct Target<Spec> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Creating,
+    /// It lacks a part that only a second call can make, and `update` is to make that call.
+    Incomplete,
     Ready,
     /// Usable, but it takes no change at the moment.
     Changing,

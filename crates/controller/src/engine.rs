@@ -19,6 +19,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 pub(crate) use self::drift::meets_version;
+#[cfg(feature = "aws")]
+pub(crate) use self::identity::MARK;
 pub(crate) use self::identity::new_identity;
 use self::plan::{Creation, Facts, Seen, Step};
 pub(crate) use self::secret::{SECRET_TYPE, complete_secret, owner_of};
@@ -246,7 +248,7 @@ impl Pass<'_> {
         match observed.phase {
             _ if self.resource.is_deleting() => {}
             Phase::Ready | Phase::Changing => {}
-            Phase::Creating => self.set_unready("Creating", ""),
+            Phase::Creating | Phase::Incomplete => self.set_unready("Creating", ""),
             _ => self.set_unready("Unavailable", &format!("its state in the cloud is {}", observed.state)),
         }
         Ok(())

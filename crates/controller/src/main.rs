@@ -1,6 +1,10 @@
 //! `sluice-controller`: turns tenants' claims into cloud resources, and places workloads on the clusters among them.
 
 mod admin;
+#[cfg(feature = "aws")]
+mod aws;
+#[cfg(feature = "azure")]
+mod azure;
 mod binder;
 mod cache;
 mod catalog;

@@ -16,7 +16,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 const MAX_MESSAGE: usize = 600;
 
 pub(crate) struct Http {
-    client: Client,
+    pub(crate) client: Client,
     pub(crate) fence: Fence,
 }
 
@@ -54,6 +54,17 @@ impl Http {
 
     /// Fails only where there is no usable answer.
     pub(crate) async fn send(&self, request: RequestBuilder) -> CloudResult<Reply> {
+        let (reply, bytes) = self.send_raw(request).await?;
+        match serde_json::from_slice(&bytes) {
+            Err(_) if reply.status.is_success() && !bytes.is_empty() => {
+                Err(CloudError::Uncertain("the cloud's answer is not JSON".into()))
+            }
+            body => Ok(Reply { body: body.unwrap_or_default(), ..reply }),
+        }
+    }
+
+    /// Leaves the body unparsed.
+    pub(crate) async fn send_raw(&self, request: RequestBuilder) -> CloudResult<(Reply, Vec<u8>)> {
         let mut request =
             request.build().map_err(|error| CloudError::Refused(format!("bad request: {}", cause(&error))))?;
         let server = request.url().origin().ascii_serialization();
@@ -64,16 +75,12 @@ impl Http {
             }
             self.fence.check()?;
         }
-        let lost = |error| CloudError::Uncertain(format!("no answer from {server}: {}", cause(&error)));
+        let lost = |error: reqwest::Error| {
+            CloudError::Uncertain(format!("no answer from {server}: {}", cause(&error.without_url())))
+        };
         let mut response = self.client.execute(request).await.map_err(lost)?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-        let bytes = response.bytes().await.map_err(lost)?;
-        match serde_json::from_slice(&bytes) {
-            Err(_) if status.is_success() && !bytes.is_empty() => {
-                Err(CloudError::Uncertain(format!("the answer from {server} is not JSON")))
-            }
-            body => Ok(Reply { status, headers, body: body.unwrap_or_default() }),
-        }
+        Ok((Reply { status, headers, body: Value::Null }, response.bytes().await.map_err(lost)?.into()))
     }
 }
 
@@ -110,7 +117,7 @@ impl Reply {
 }
 
 /// The outer errors only repeat the URL.
-fn cause(error: &reqwest::Error) -> String {
-    let innermost = std::iter::successors(Some(error as &dyn Error), |&error| error.source()).last();
+pub(crate) fn cause(error: &(dyn Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
     innermost.unwrap_or(error).to_string()
 }

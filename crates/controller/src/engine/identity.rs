@@ -12,10 +12,10 @@ use crate::cloud::account::Account;
 use crate::cloud::{Info, Rule, Target};
 use crate::outcome::Problem;
 use crate::resources::managed::{BOUND_AS, EXTERNAL_NAME, Fields, IMPORT, OBSERVE_ONLY, OWNER_ID, PLACE, REQUESTED_AT};
-use crate::resources::{FINALIZER, Metadata as _};
+use crate::resources::{FINALIZER, Key, Metadata as _, READY};
 
 /// The tag. Every cloud takes this spelling.
-const MARK: &str = "sluice_owner";
+pub(crate) const MARK: &str = "sluice_owner";
 const MAX_EXTERNAL_NAME: usize = 222;
 const SUFFIX: usize = 10;
 
@@ -34,6 +34,13 @@ pub(crate) fn new_identity(info: &Info, name: &str) -> [(&'static str, String); 
     let mut hint = words.join(joint);
     hint.truncate(info.max_name - SUFFIX - joint.len());
     [(EXTERNAL_NAME, format!("{}{joint}{}", hint.trim_end_matches('-'), random(SUFFIX))), (OWNER_ID, random(20))]
+}
+
+/// It can go into a URL as it is.
+fn is_bare(name: &str) -> bool {
+    name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+        && name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
+        && name.len() <= MAX_EXTERNAL_NAME
 }
 
 impl Pass<'_> {
@@ -81,27 +88,24 @@ impl Pass<'_> {
     pub(super) fn target(&self, account: &Account) -> Result<Target<Fields>, Problem> {
         let resource = &self.resource;
         let name = resource.annotation(EXTERNAL_NAME).unwrap_or_default();
-        let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
-        if !is_plain
-            || !name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
-            || name.len() > MAX_EXTERNAL_NAME
-        {
+        if !is_bare(name) {
             let message = format!("{EXTERNAL_NAME} must be a bare name of letters, digits, '.', '_' and '-'");
             return Err(Problem::new("InvalidName", message));
         }
-        let (place, recorded) = (self.place(account), resource.annotation(PLACE));
+        let (place, recorded) = (self.place(account)?, resource.annotation(PLACE));
         if let Some(recorded) = recorded.filter(|&recorded| recorded != place) {
             let message = format!("it was created as {recorded}, and cannot become {place}; undo that change");
             return Err(Problem::new("ImmutableField", message));
         }
         let mut spec = resource.spec.fields.clone();
+        spec.extend(self.parent()?.map(|(field, name)| (field.to_owned(), json!({"name": name}))));
         spec.entry(self.kind.info().tags).or_insert(Value::Null)[MARK] = resource.annotation(OWNER_ID).into();
         Ok(Target { name: name.to_owned(), spec, password: String::new(), force_destroy: resource.spec.force_destroy })
     }
 
     /// Records that the cloud may have it from now on or, without a line, that it certainly does not.
     pub(super) async fn record_request(&mut self, line: Option<&Line>) -> Result<(), Problem> {
-        let (now, place) = line.map(|line| (Timestamp::now(), self.place(&line.account))).unzip();
+        let (now, place) = (line.map(|_| Timestamp::now()), line.map(|line| self.place(&line.account)).transpose()?);
         let mut annotations = json!({REQUESTED_AT: now, PLACE: place});
         if self.resource.spec.claim_ref.is_some() && self.resource.annotation(BOUND_AS).is_none() {
             // If the cloud has it already, this object comes from a backup, and so does the UID in its claimRef.
@@ -113,11 +117,41 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn place(&self, account: &Account) -> String {
+    fn place(&self, account: &Account) -> Result<String, Problem> {
         let locating = self.kind.info().rules.iter().filter(|(_, rule)| *rule == Rule::Locates);
         let values = locating.filter_map(|(field, _)| self.resource.spec.fields.get(*field));
         let parts = values.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
         let name = self.resource.annotation(EXTERNAL_NAME).unwrap_or_default().to_owned();
-        [account.session.account()].into_iter().chain(parts).chain([name]).collect::<Vec<_>>().join("/")
+        let parts = parts.chain(self.parent()?.map(|(_, parent)| parent));
+        Ok([account.session.account()].into_iter().chain(parts).chain([name]).collect::<Vec<_>>().join("/"))
+    }
+
+    /// The field that has [`Rule::Parent`], and the parent's external name.
+    fn parent(&self) -> Result<Option<(&'static str, String)>, Problem> {
+        let (resource, rules) = (&self.resource, self.kind.info().rules);
+        let rule = rules
+            .iter()
+            .find_map(|&(field, rule)| if let Rule::Parent(kind) = rule { Some((field, kind)) } else { None });
+        let Some((field, kind)) = rule else { return Ok(None) };
+        // The parent's object may have gone first, and left its resource behind.
+        let recorded = resource.annotation(PLACE).and_then(|place| place.rsplit('/').nth(1));
+        if let Some(recorded) = recorded.filter(|name| resource.is_deleting() && is_bare(name)) {
+            return Ok(Some((field, recorded.to_owned())));
+        }
+        let name = resource.spec.fields.get(field).and_then(|it| it["name"].as_str()).unwrap_or_default();
+        let parents =
+            self.world.kinds.iter().find(|it| it.info().kind == kind && std::ptr::eq(it.cloud, self.kind.cloud));
+        let Some(parent) = parents.and_then(|parents| parents.cache.get(&Key::global(name))) else {
+            return Err(Problem::new("ParentMissing", format!("the {kind} {name} does not exist")));
+        };
+        if parent.spec.provider_ref.name != resource.spec.provider_ref.name {
+            return Err(Problem::new("ParentMissing", format!("the {kind} {name} has another Provider")));
+        }
+        // A parent's deletion waits for its children, whose credentials have to be renewed meanwhile.
+        let is_usable = if parent.is_deleting() { recorded.is_some() } else { parent.status.conditions.hold(READY) };
+        match parent.annotation(EXTERNAL_NAME).filter(|name| is_usable && is_bare(name)) {
+            Some(external) => Ok(Some((field, external.to_owned()))),
+            None => Err(Problem::new("ParentNotReady", format!("the {kind} {name} is not ready"))),
+        }
     }
 }

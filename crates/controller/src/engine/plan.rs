@@ -85,6 +85,7 @@ pub(super) fn next_step(facts: &Facts) -> Step {
         Phase::Unknown => Step::Wait,
         Phase::Failed => refuse("CloudFailed", format!("the cloud has given {name} up, in the state {}", seen.state)),
         _ if !seen.drift.is_empty() => Step::Update(seen.drift.clone()),
+        Phase::Incomplete => Step::Update(Drift::from(["missing parts".to_owned()])),
         _ if !seen.unchangeable.is_empty() => refuse("ImmutableField", seen.unchangeable.join("; ")),
         Phase::Impaired => Step::Wait,
         Phase::Ready => Step::Settle,
@@ -95,8 +96,9 @@ pub(super) fn next_step(facts: &Facts) -> Step {
 mod tests {
     use super::*;
 
-    const PHASES: [Phase; 7] = [
+    const PHASES: [Phase; 8] = [
         Phase::Creating,
+        Phase::Incomplete,
         Phase::Ready,
         Phase::Changing,
         Phase::Impaired,
