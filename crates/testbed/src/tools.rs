@@ -1,5 +1,8 @@
 //! Finds etcd, Kubernetes' programs, Helm, Prometheus and drongo, and installs them if need be.
 
+mod aws;
+mod azure;
+
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -77,12 +80,12 @@ impl Tools {
 
     /// An emulator of Google Cloud, always in the pinned version.
     pub fn drongo() -> Result<PathBuf> {
-        Ok(python_environment()?.join("bin/drongo"))
+        Ok(python_environment(&PYTHON_PACKAGES)?.join("bin/drongo"))
     }
 
     /// The folder with the descriptions of Google's APIs.
     pub fn google_discovery_documents() -> Result<PathBuf> {
-        let pythons = fs::read_dir(python_environment()?.join("lib"))?.flatten();
+        let pythons = fs::read_dir(python_environment(&PYTHON_PACKAGES)?.join("lib"))?.flatten();
         let mut folders = pythons.map(|it| it.path().join("site-packages/googleapiclient/discovery_cache/documents"));
         folders.find(|folder| folder.is_dir()).context("google-api-python-client has no discovery documents")
     }
@@ -128,8 +131,8 @@ fn pinned(folder: &str, packages: &[String], program: &str) -> Result<PathBuf> {
 }
 
 /// A virtual environment of the Python on `PATH`, or of conda-forge's where that one is missing or will not do.
-fn python_environment() -> Result<PathBuf> {
-    let prefix = cache_folder()?.join(PYTHON_PACKAGES[..2].join("-").replace("==", "-"));
+fn python_environment(packages: &[&str]) -> Result<PathBuf> {
+    let prefix = cache_folder()?.join(packages[..2].join("-").replace("==", "-"));
     let complete = prefix.join(".complete");
     // Its Python is a link, to one that may have been removed since.
     let is_usable = || complete.exists() && prefix.join("bin/python").exists();
@@ -139,7 +142,7 @@ fn python_environment() -> Result<PathBuf> {
             eprintln!("Installing {}", prefix.display());
             run(Command::new(python).args(["-m", "venv", "--clear"]).arg(&prefix))?;
             let install = ["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:"];
-            run(Command::new(prefix.join("bin/python")).args(install).args(PYTHON_PACKAGES))?;
+            run(Command::new(prefix.join("bin/python")).args(install).args(packages))?;
             File::create(&complete)?;
         }
         anyhow::Ok(())

@@ -1,5 +1,7 @@
 //! What every managed kind of every cloud has to do. A kind joins by a [`Row`], and a line at the end of this file.
 
+pub(crate) mod aws;
+pub(crate) mod azure;
 pub(crate) mod google;
 
 use std::collections::BTreeMap;
@@ -10,10 +12,11 @@ use serde_json::{Value, json};
 use sluice_testbed::cloud::{Fault, Front, Match};
 use sluice_testbed::{becomes, eventually};
 
-use crate::support::kinds::{Kind, SECRET};
+use crate::support::kinds::{CLASS, Kind, SECRET};
 use crate::support::{Object, Scene, merged};
 
 pub(crate) struct Row {
+    /// The managed kind again, if that serves no claim. Its resource then stands in for the claim too.
     pub(crate) claim: Kind,
     pub(crate) managed: Kind,
     /// The cloud's names for these three calls.
@@ -42,6 +45,10 @@ pub(crate) trait Subject {
     fn row(&self) -> &Row;
     fn front(&self) -> &Front;
     async fn provider(&self, scene: &Scene) -> Result<Object>;
+    /// Those that every class and resource needs, and that name something in the scene.
+    fn parameters(&self, _scene: &Scene) -> Value {
+        json!({})
+    }
     /// The cloud's view of a resource.
     async fn find(&self, name: &str) -> Result<Option<Value>>;
     /// Gives the row's setting this value.
@@ -63,20 +70,40 @@ impl Bound {
     /// Makes the scene's Provider, and its class with this spec.
     pub(crate) async fn new(scene: &Scene, subject: &impl Subject, class: Value) -> Result<Self> {
         subject.provider(scene).await?;
-        scene.class(&scene.name, subject.row().managed, merged(json!({"parameters": {}}), class)).await?;
+        scene
+            .class(&scene.name, subject.row().managed, merged(json!({"parameters": subject.parameters(scene)}), class))
+            .await?;
         Self::another(scene, subject, "it").await
     }
 
     pub(crate) async fn another(scene: &Scene, subject: &impl Subject, name: &str) -> Result<Self> {
-        let claim = scene.claim(subject.row().claim, name, json!({})).await?;
-        let resource = scene.resource_of(&claim, subject.row().managed).await?;
+        let &Row { claim, managed, .. } = subject.row();
+        let (claim, resource) = if claim == managed {
+            let class = scene.object(CLASS, &scene.name).get().await?["spec"].take();
+            let spec = json!({"providerRef": class["providerRef"], "reclaimPolicy": class["reclaimPolicy"]});
+            let resource = scene
+                .create(managed, &format!("{}-{name}", scene.name), merged(spec, class["parameters"].clone()))
+                .await?;
+            (resource.clone(), resource)
+        } else {
+            let claim = scene.claim(claim, name, json!({})).await?;
+            (claim.clone(), scene.resource_of(&claim, managed).await?)
+        };
         resource.settled().await?;
         claim.settled().await?;
         Ok(Self { name: resource.annotation("external-name").await?, claim, resource })
     }
 
     pub(crate) async fn secret(&self, scene: &Scene) -> Result<BTreeMap<String, String>> {
-        scene.object(SECRET, &self.claim.name).data().await
+        self.secret_object(scene).data().await
+    }
+
+    fn secret_object(&self, scene: &Scene) -> Object {
+        if self.claim.kind.is_namespaced {
+            scene.object(SECRET, &self.claim.name)
+        } else {
+            scene.own_secret(&self.resource)
+        }
     }
 }
 
@@ -127,7 +154,7 @@ async fn drift_is_undone_an_edit_is_applied_and_rest_takes_no_write(it: &impl Su
     bound.resource.settled().await?;
     bound.claim.settled().await?;
 
-    let objects = [bound.claim.clone(), scene.object(SECRET, "it"), scene.own_secret(&bound.resource), bound.resource];
+    let objects = [bound.claim.clone(), bound.secret_object(&scene), scene.own_secret(&bound.resource), bound.resource];
     let everything = async || futures_util::future::try_join_all(objects.iter().map(Object::get)).await;
     let before = (it.front().count(Match::writes()), everything().await?);
     is_polled(it).await?;
@@ -168,6 +195,7 @@ async fn a_foreign_resource_of_the_same_name_is_left_alone_until_it_is_imported(
     it.plant(&name).await?;
     it.provider(&scene).await?;
     let spec = json!({"providerRef": {"name": scene.name}, "reclaimPolicy": "Delete", *field: wanted});
+    let spec = merged(spec, it.parameters(&scene));
     let annotations = json!({"sluice.dev/external-name": name});
     let body = json!({"metadata": {"annotations": annotations}, "spec": merged(spec, row.required.clone())});
 
@@ -188,7 +216,7 @@ async fn a_retained_resource_outlives_its_claim_and_its_object(it: &impl Subject
     let scene = Scene::shared().await?;
     let bound = Bound::new(&scene, it, json!({"reclaimPolicy": "Retain"})).await?;
     let writes = it.front().count(Match::writes());
-    for object in [&bound.claim, &bound.resource] {
+    for object in [&bound.claim].into_iter().filter(|it| it.kind.is_namespaced).chain([&bound.resource]) {
         object.delete().await?;
         object.gone().await?;
     }
@@ -224,4 +252,15 @@ contract! {
     memorystore: super::google::memorystore()?,
     gke: super::google::gke().await?,
     gcs: super::google::gcs()?,
+    aws_mysql: super::aws::mysql()?,
+    aws_postgres: super::aws::postgres()?,
+    aws_cache: super::aws::cache()?,
+    aws_eks: super::aws::eks().await?,
+    aws_s3: super::aws::s3()?,
+    azure_mysql: super::azure::mysql()?,
+    azure_postgres: super::azure::postgres()?,
+    azure_redis: super::azure::redis()?,
+    azure_aks: super::azure::aks().await?,
+    azure_account: super::azure::account()?,
+    azure_container: super::azure::container()?,
 }

@@ -4,6 +4,8 @@
 
 mod support;
 
+mod aws;
+mod azure;
 mod bad_input;
 mod binding;
 mod classes;

@@ -2,11 +2,15 @@
 //!
 //! They run on threads of their own, so they hold nothing of a test's runtime and can be shared in a static.
 
+mod aws;
+mod azure;
 mod call;
 mod fault;
 mod front;
 mod google;
 
+pub use self::aws::{Aws, Boto, Moto};
+pub use self::azure::Azure;
 pub use self::call::{Answer, Call, Match};
 pub use self::fault::{ALWAYS, Fault, Hold, Injection};
 pub use self::front::Front;

@@ -9,6 +9,8 @@ pub(crate) struct Kind {
 }
 
 const CLOUD: &str = "cloud.sluice.dev";
+const AWS: &str = "aws.sluice.dev";
+const AZURE: &str = "azure.sluice.dev";
 const GCP: &str = "gcp.sluice.dev";
 
 pub(crate) const SECRET: Kind = namespaced("", "Secret", "secrets");
@@ -25,10 +27,46 @@ pub(crate) const CLOUD_SQL: Kind = global(GCP, "CloudSQLInstance", "cloudsqlinst
 pub(crate) const MEMORYSTORE: Kind = global(GCP, "MemorystoreInstance", "memorystoreinstances");
 pub(crate) const GKE: Kind = global(GCP, "GKECluster", "gkeclusters");
 pub(crate) const GCS: Kind = global(GCP, "GCSBucket", "gcsbuckets");
+pub(crate) const AWS_PROVIDER: Kind = global(AWS, "Provider", "providers");
+pub(crate) const RDS: Kind = global(AWS, "RDSInstance", "rdsinstances");
+pub(crate) const REPLICATION_GROUP: Kind = global(AWS, "ReplicationGroup", "replicationgroups");
+pub(crate) const EKS: Kind = global(AWS, "EKSCluster", "eksclusters");
+pub(crate) const S3: Kind = global(AWS, "S3Bucket", "s3buckets");
+pub(crate) const AZURE_PROVIDER: Kind = global(AZURE, "Provider", "providers");
+pub(crate) const MYSQL_SERVER: Kind = global(AZURE, "MySQLServer", "mysqlservers");
+pub(crate) const POSTGRES_SERVER: Kind = global(AZURE, "PostgreSQLServer", "postgresqlservers");
+pub(crate) const REDIS_CACHE: Kind = global(AZURE, "RedisCache", "rediscaches");
+pub(crate) const AKS: Kind = global(AZURE, "AKSCluster", "aksclusters");
+pub(crate) const STORAGE_ACCOUNT: Kind = global(AZURE, "StorageAccount", "storageaccounts");
+pub(crate) const STORAGE_CONTAINER: Kind = global(AZURE, "StorageContainer", "storagecontainers");
 
 /// The controller's own, each before those that it depends on.
-pub(crate) const ALL: &[Kind] =
-    &[WORKLOAD, MYSQL, POSTGRES, REDIS, BUCKET, KUBERNETES, CLASS, CLOUD_SQL, MEMORYSTORE, GKE, GCS, GCP_PROVIDER];
+pub(crate) const ALL: &[Kind] = &[
+    WORKLOAD,
+    MYSQL,
+    POSTGRES,
+    REDIS,
+    BUCKET,
+    KUBERNETES,
+    CLASS,
+    CLOUD_SQL,
+    MEMORYSTORE,
+    GKE,
+    GCS,
+    GCP_PROVIDER,
+    RDS,
+    REPLICATION_GROUP,
+    EKS,
+    S3,
+    AWS_PROVIDER,
+    MYSQL_SERVER,
+    POSTGRES_SERVER,
+    REDIS_CACHE,
+    AKS,
+    STORAGE_CONTAINER,
+    STORAGE_ACCOUNT,
+    AZURE_PROVIDER,
+];
 
 const fn namespaced(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
     Kind { group, name, plural, is_namespaced: true }
