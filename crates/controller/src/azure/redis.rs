@@ -54,7 +54,8 @@ impl Adapter for Redis {
         hyphens: true,
         tags: "tags",
         tags_late: false,
-        has_password: false,
+        // Azure chooses it. The engine still says when one is lost, or is known to a former tenant.
+        has_password: true,
         rules: &[
             ("engineVersion", Rule::Version),
             ("engineVersion", Rule::Immutable),
@@ -144,6 +145,11 @@ impl Adapter for Redis {
 
     async fn delete(azure: &Azure, target: &Target<Spec>, _: &Observed<Spec>) -> CloudResult<Started> {
         azure.delete(&cluster(azure, target)).await
+    }
+
+    async fn set_password(azure: &Azure, target: &Target<Spec>, _: &Observed<Spec>) -> CloudResult<Started> {
+        let address = cluster(azure, target).join(DATABASE).join("regenerateKey");
+        azure.write(Method::POST, &address, json!({"keyType": "Primary"})).await
     }
 
     async fn credentials(

@@ -12,8 +12,10 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{oneshot, watch};
+use tokio_rustls::TlsAcceptor;
 
 use super::call::{Answer, Call, Match};
 use super::fault::{ALWAYS, Effect, Fault, Hold, Injection, Rule};
@@ -32,8 +34,9 @@ pub(super) trait Backend: Send + Sync + 'static {
     fn error(&self, call: &Call, status: u16, message: &str) -> Answer;
 }
 
-/// It speaks plain HTTP, and stops when dropped.
+/// It stops when dropped.
 pub struct Front {
+    scheme: &'static str,
     port: u16,
     shared: Arc<Shared>,
     _stop: oneshot::Sender<()>,
@@ -47,6 +50,14 @@ struct Shared {
 
 impl Front {
     pub(super) fn start(backend: Arc<dyn Backend>) -> Result<Self> {
+        Self::listen(backend, None)
+    }
+
+    pub(super) fn start_tls(backend: Arc<dyn Backend>, config: ServerConfig) -> Result<Self> {
+        Self::listen(backend, Some(Arc::new(config).into()))
+    }
+
+    fn listen(backend: Arc<dyn Backend>, tls: Option<TlsAcceptor>) -> Result<Self> {
         let socket = TcpSocket::new_v4()?;
         socket.bind(loopback(0))?;
         let port = socket.local_addr()?.port();
@@ -56,14 +67,19 @@ impl Front {
             socket.listen(BACKLOG)?
         };
         let shared = Arc::new(Shared { backend, calls: Mutex::default(), rules: Mutex::default() });
-        runtime.spawn(accept(listener, shared.clone()));
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        runtime.spawn(accept(listener, tls, shared.clone()));
         let (_stop, stopped) = oneshot::channel();
         thread::spawn(move || runtime.block_on(stopped));
-        Ok(Self { port, shared, _stop })
+        Ok(Self { scheme, port, shared, _stop })
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", loopback(self.port))
+        format!("{}://{}", self.scheme, loopback(self.port))
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.port
     }
 
     /// The calls so far, in the order of their arrival, with those that met a fault.
@@ -99,12 +115,19 @@ impl Front {
     }
 }
 
-async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, shared: Arc<Shared>) {
     loop {
         let Ok((socket, _)) = listener.accept().await else { continue };
         let (shared, _) = (shared.clone(), socket.set_nodelay(true));
         let service = service_fn(move |request| serve(shared.clone(), request));
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+        let (tls, http) = (tls.clone(), http1::Builder::new());
+        tokio::spawn(async move {
+            match tls {
+                Some(tls) => http.serve_connection(TokioIo::new(tls.accept(socket).await?), service).await?,
+                None => http.serve_connection(TokioIo::new(socket), service).await?,
+            }
+            anyhow::Ok(())
+        });
     }
 }
 

@@ -103,7 +103,7 @@ pub(crate) fn gcs() -> Result<OnGoogle> {
 }
 
 /// The server behind every GKE cluster of these tests.
-async fn stand_in() -> Result<&'static Cluster> {
+pub(crate) async fn stand_in() -> Result<&'static Cluster> {
     static SHARED: OnceCell<Cluster> = OnceCell::const_new();
     SHARED.get_or_try_init(Cluster::start).await
 }

@@ -1,0 +1,90 @@
+# An Azure resource group, a storage account, and a class for each claim. docs/cloud-azure.md has every field and the permissions.
+#   az ad sp create-for-rbac --role Contributor --scopes /subscriptions/SUBSCRIPTION/resourceGroups/sluice > principal.json
+#   kubectl --namespace kube-system create secret generic azure --from-file credentials=principal.json
+apiVersion: azure.sluice.dev/v1alpha1
+kind: Provider
+metadata:
+  name: azure
+spec:
+  subscriptionID: 00000000-0000-0000-0000-000000000000
+  resourceGroup: sluice
+  location: westeurope
+  credentialsSecretRef: {namespace: kube-system, name: azure, key: credentials} # Or ambientCredentials: true.
+---
+apiVersion: azure.sluice.dev/v1alpha1
+kind: StorageAccount
+metadata:
+  name: buckets
+spec:
+  providerRef: {name: azure}
+  tier: Standard_ZRS
+  preventPublicAccess: true # The default already. Naming it also undoes a change at the portal.
+---
+apiVersion: cloud.sluice.dev/v1alpha1
+kind: ResourceClass
+metadata:
+  name: azure-mysql
+spec:
+  provisioner: mysqlservers.azure.sluice.dev
+  providerRef: {name: azure}
+  reclaimPolicy: Retain # Azure keeps no final backup.
+  maxStorageGB: 200
+  parameters:
+    engineVersion: "8.0"
+    tier: Standard_D2ds_v4
+    subnet: /subscriptions/SUBSCRIPTION/resourceGroups/sluice/providers/Microsoft.Network/virtualNetworks/main/subnets/mysql
+    privateDNSZone: /subscriptions/SUBSCRIPTION/resourceGroups/sluice/providers/Microsoft.Network/privateDnsZones/main.mysql.database.azure.com
+---
+apiVersion: cloud.sluice.dev/v1alpha1
+kind: ResourceClass
+metadata:
+  name: azure-postgres
+spec:
+  provisioner: postgresqlservers.azure.sluice.dev
+  providerRef: {name: azure}
+  reclaimPolicy: Retain
+  maxStorageGB: 512 # Disks come in powers of two.
+  parameters:
+    engineVersion: "17"
+    highAvailability: true
+    backupRetentionDays: 14
+    subnet: /subscriptions/SUBSCRIPTION/resourceGroups/sluice/providers/Microsoft.Network/virtualNetworks/main/subnets/postgres
+    privateDNSZone: /subscriptions/SUBSCRIPTION/resourceGroups/sluice/providers/Microsoft.Network/privateDnsZones/main.postgres.database.azure.com
+---
+apiVersion: cloud.sluice.dev/v1alpha1
+kind: ResourceClass
+metadata:
+  name: azure-redis
+spec:
+  provisioner: rediscaches.azure.sluice.dev
+  providerRef: {name: azure}
+  reclaimPolicy: Delete
+  parameters: # Each cache needs a private endpoint from you, or else publicIP.
+    tier: Balanced_B1
+    evictionPolicy: AllKeysLRU
+---
+apiVersion: cloud.sluice.dev/v1alpha1
+kind: ResourceClass
+metadata:
+  name: azure-bucket
+spec:
+  provisioner: storagecontainers.azure.sluice.dev
+  providerRef: {name: azure}
+  reclaimPolicy: Delete # Once it is empty, unless forceDestroy is among the parameters.
+  parameters:
+    accountRef: {name: buckets}
+---
+apiVersion: cloud.sluice.dev/v1alpha1
+kind: ResourceClass
+metadata:
+  name: azure-cluster
+spec:
+  provisioner: aksclusters.azure.sluice.dev
+  providerRef: {name: azure}
+  reclaimPolicy: Delete
+  parameters:
+    machineType: Standard_D4ds_v5
+    nodeCount: 2
+    diskGB: 128
+    publicEndpoint: true
+    authorizedNetworks: [203.0.113.0/24] # The controller's public address has to be among them.
