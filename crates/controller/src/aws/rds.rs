@@ -221,9 +221,12 @@ fn phase(state: &str) -> Phase {
             Phase::Changing
         }
         "resetting-master-credentials" | "storage-config-upgrade" | "storage-initialization" => Phase::Changing,
+        "converting-to-vpc" => Phase::Changing,
         _ if state.starts_with("configuring-") => Phase::Changing,
         "stopped" | "storage-full" | "incompatible-parameters" | "incompatible-option-group" => Phase::Impaired,
-        "inaccessible-encryption-credentials-recoverable" | "insufficient-capacity" => Phase::Impaired,
+        "inaccessible-encryption-credentials-recoverable" | "insufficient-capacity" | "upgrade-failed" => {
+            Phase::Impaired
+        }
         "failed" | "restore-error" | "inaccessible-encryption-credentials" => Phase::Failed,
         "incompatible-network" | "incompatible-restore" | "incompatible-create" => Phase::Failed,
         "deleting" | "delete-precheck" => Phase::Deleting,

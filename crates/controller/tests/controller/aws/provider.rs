@@ -8,7 +8,7 @@ use sluice_testbed::cloud::{ALWAYS, Aws, Fault, Match, Moto};
 use super::complains;
 use crate::contract::Subject as _;
 use crate::contract::aws;
-use crate::support::kinds::{AWS_PROVIDER, BUCKET, S3, SECRET};
+use crate::support::kinds::{AWS_PROVIDER, BUCKET, MYSQL, POSTGRES, RDS, REDIS, REPLICATION_GROUP, S3, SECRET};
 use crate::support::{Scene, merged, shared_controller};
 
 #[tokio::test]
@@ -90,4 +90,18 @@ async fn an_endpoint_is_trusted_only_under_the_providers_ca_bundle() -> Result<(
     complains(&provider, "invalid peer certificate").await?;
     provider.patch(json!({"spec": {"caBundle": server.endpoint.ca_pem}})).await?;
     complains(&provider, "answered 418").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_database_and_a_cache_bind_on_a_bare_moto_too() -> Result<()> {
+    let moto = Moto::start().await?;
+    for (claim, managed) in [(MYSQL, RDS), (POSTGRES, RDS), (REDIS, REPLICATION_GROUP)] {
+        let (scene, spec) = (Scene::shared().await?, json!({"region": "us-east-1", "endpoint": moto.url()}));
+        scene.provider(AWS_PROVIDER, spec, &Aws::credentials_file("dummy", "dummy")).await?;
+        scene.class(&scene.name, managed, json!({"parameters": {}})).await?;
+        scene.claim(claim, "it", json!({})).await?.settled().await?;
+        let secret = scene.object(SECRET, "it").data().await?;
+        assert!(["endpoint", "port", "password"].iter().all(|key| secret.contains_key(*key)), "{:?}", secret.keys());
+    }
+    Ok(())
 }
