@@ -97,6 +97,12 @@ rules:
   - {apiGroups: [cloud.sluice.dev], resources: [buckets, kubernetesclusters, mysqlinstances, postgresqlinstances, redisclusters], verbs: [get, list, watch, patch]}
   - {apiGroups: [cloud.sluice.dev], resources: [workloads], verbs: [list, watch, patch]}
   - {apiGroups: [cloud.sluice.dev], resources: [buckets/status, kubernetesclusters/status, mysqlinstances/status, postgresqlinstances/status, redisclusters/status, workloads/status], verbs: [update]}
+  - {apiGroups: [aws.sluice.dev], resources: [providers], verbs: [list, watch, patch]}
+  - {apiGroups: [aws.sluice.dev], resources: [rdsinstances, replicationgroups, eksclusters, s3buckets], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [aws.sluice.dev], resources: [rdsinstances/status, replicationgroups/status, eksclusters/status, s3buckets/status, providers/status], verbs: [update]}
+  - {apiGroups: [azure.sluice.dev], resources: [providers], verbs: [list, watch, patch]}
+  - {apiGroups: [azure.sluice.dev], resources: [mysqlservers, postgresqlservers, rediscaches, aksclusters, storageaccounts, storagecontainers], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [azure.sluice.dev], resources: [mysqlservers/status, postgresqlservers/status, rediscaches/status, aksclusters/status, storageaccounts/status, storagecontainers/status, providers/status], verbs: [update]}
   - {apiGroups: [gcp.sluice.dev], resources: [providers], verbs: [list, watch, patch]}
   - {apiGroups: [gcp.sluice.dev], resources: [cloudsqlinstances, memorystoreinstances, gkeclusters, gcsbuckets], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [gcp.sluice.dev], resources: [cloudsqlinstances/status, memorystoreinstances/status, gkeclusters/status, gcsbuckets/status, providers/status], verbs: [update]}

@@ -1047,6 +1047,2197 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: providers.aws.sluice.dev
+spec:
+  group: aws.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: Provider
+    plural: providers
+    singular: provider
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An AWS account and region, and the way into it.
+        properties:
+          spec:
+            description: An AWS account and region, and the way into it.
+            properties:
+              ambientCredentials:
+                default: false
+                description: Use the identity that the controller's Pod or host has in this cloud.
+                type: boolean
+              assumeRoleARN:
+                description: A role that the credentials assume for every call.
+                nullable: true
+                pattern: ^arn:[-a-z]+:iam::[0-9]{12}:role/.+$
+                type: string
+              caBundle:
+                description: The authorities of the endpoint's certificate, as PEM or as PEM in base64.
+                nullable: true
+                type: string
+              credentialsSecretRef:
+                description: Credentials, in the cloud's own file format.
+                nullable: true
+                properties:
+                  key:
+                    type: string
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - key
+                - name
+                - namespace
+                type: object
+              endpoint:
+                description: Replaces the address of every service.
+                maxLength: 2048
+                nullable: true
+                pattern: ^https?://[^/?#@ ]+(/[^?# ]*)?$
+                type: string
+              externalID:
+                description: For a role whose trust policy asks for one.
+                nullable: true
+                type: string
+              permissionsBoundaryARN:
+                description: A policy that bounds the IAM users that are made for buckets.
+                nullable: true
+                type: string
+              profile:
+                description: >-
+                  The section of the credentials file. The default is the one called default, or
+                  the only one.
+                nullable: true
+                type: string
+              region:
+                description: Such as eu-west-1. All of its resources are there.
+                pattern: ^[a-z][-a-z0-9]{0,62}$
+                type: string
+            required:
+            - region
+            type: object
+            x-kubernetes-validations:
+            - message: "give either credentialsSecretRef or ambientCredentials: true"
+              rule: has(self.credentialsSecretRef) != self.ambientCredentials
+          status:
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              protectedSecret:
+                description: The Secret that has this Provider's finalizer.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rdsinstances.aws.sluice.dev
+spec:
+  group: aws.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: RDSInstance
+    plural: rdsinstances
+    singular: rdsinstance
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An RDS instance of MySQL or PostgreSQL, with encrypted storage.
+        properties:
+          spec:
+            description: An RDS instance of MySQL or PostgreSQL, with encrypted storage.
+            properties:
+              backupDays:
+                description: For how long they are kept. The default is 7.
+                maximum: 35
+                minimum: 1
+                nullable: true
+                type: integer
+              backups:
+                description: Daily backups, and recovery to a point in time. The default is true.
+                nullable: true
+                type: boolean
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              databaseName:
+                description: A database to begin with.
+                nullable: true
+                type: string
+              deletionProtection:
+                description: Makes the cloud refuse to delete it.
+                nullable: true
+                type: boolean
+              engine:
+                description: A claim sets it.
+                enum:
+                - mysql
+                - postgres
+                nullable: true
+                type: string
+              engineVersion:
+                description: Such as "8.4" or "17". The default is RDS's.
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+){0,2}$
+                type: string
+              finalBackup:
+                description: Keeps a snapshot when it is deleted. The default is true.
+                nullable: true
+                type: boolean
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              highAvailability:
+                description: Keeps a standby in another zone.
+                nullable: true
+                type: boolean
+              instanceClass:
+                description: The machine. The default is db.t4g.small.
+                nullable: true
+                type: string
+              kmsKey:
+                description: The id or ARN of the key for its storage. The default is RDS's own.
+                nullable: true
+                type: string
+              parameterGroup:
+                description: A DB parameter group, with the database's own settings.
+                nullable: true
+                type: string
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              publicIP:
+                description: Gives it a public address, which only what securityGroups allow can reach.
+                nullable: true
+                type: boolean
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              securityGroups:
+                description: Their ids. The default is the VPC's default group.
+                items:
+                  type: string
+                minItems: 1
+                nullable: true
+                type: array
+              storageGB:
+                description: The disk, of 20 GB or more. It never shrinks.
+                minimum: 0
+                nullable: true
+                type: integer
+              storageLimitGB:
+                description: The size to which the disk may grow by itself. Without one it does not.
+                minimum: 0
+                nullable: true
+                type: integer
+              subnetGroup:
+                description: A DB subnet group. The default is that of the default VPC.
+                nullable: true
+                type: string
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+            required:
+            - providerRef
+            - engine
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: replicationgroups.aws.sluice.dev
+spec:
+  group: aws.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: ReplicationGroup
+    plural: replicationgroups
+    singular: replicationgroup
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          An ElastiCache replication group of one shard. It is encrypted, and needs TLS
+          and a password.
+        properties:
+          spec:
+            description: >-
+              An ElastiCache replication group of one shard. It is encrypted, and needs TLS
+              and a password.
+            properties:
+              backups:
+                description: Daily snapshots, kept for a week.
+                nullable: true
+                type: boolean
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              engineVersion:
+                description: Such as "7.1". The default is ElastiCache's.
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+){0,2}$
+                type: string
+              finalBackup:
+                description: Keeps a snapshot when it is deleted.
+                nullable: true
+                type: boolean
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              highAvailability:
+                description: Fails over to a replica in another zone.
+                nullable: true
+                type: boolean
+              kmsKey:
+                description: The id or ARN of the key for its storage. The default is ElastiCache's own.
+                nullable: true
+                type: string
+              nodeType:
+                description: The machine. The default is cache.t4g.small.
+                nullable: true
+                type: string
+              parameterGroup:
+                description: A cache parameter group, with the engine's own settings.
+                nullable: true
+                type: string
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              replicas:
+                description: >-
+                  The nodes beside the primary. The default is 1 with highAvailability, and else
+                  none.
+                maximum: 5
+                minimum: 0
+                nullable: true
+                type: integer
+              securityGroups:
+                description: Their ids. The default is the VPC's default group.
+                items:
+                  type: string
+                minItems: 1
+                nullable: true
+                type: array
+              subnetGroup:
+                description: A cache subnet group. The default is that of the default VPC.
+                nullable: true
+                type: string
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+              valkey:
+                description: Runs Valkey in place of Redis OSS.
+                nullable: true
+                type: boolean
+            required:
+            - providerRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: eksclusters.aws.sluice.dev
+spec:
+  group: aws.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: EKSCluster
+    plural: eksclusters
+    singular: ekscluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An EKS cluster with one managed node group.
+        properties:
+          spec:
+            description: An EKS cluster with one managed node group.
+            properties:
+              authorizedNetworks:
+                description: Who may reach the public address, in CIDR notation.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              diskGB:
+                description: Each node's disk.
+                minimum: 0
+                nullable: true
+                type: integer
+              engineVersion:
+                description: The least Kubernetes version, such as "1.34". The default is EKS's.
+                nullable: true
+                pattern: ^[0-9]+\.[0-9]+$
+                type: string
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              machineType:
+                description: The default is t3.medium.
+                nullable: true
+                type: string
+              nodeCount:
+                description: In all zones together. The default is 2.
+                minimum: 0
+                nullable: true
+                type: integer
+              nodeRoleARN:
+                description: The role of the nodes. The cluster's owner can use all of its rights.
+                nullable: true
+                pattern: ^arn:[-a-z]+:iam::[0-9]{12}:role/.+$
+                type: string
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              publicEndpoint:
+                description: Gives the API server a public address, which only authorizedNetworks can reach.
+                nullable: true
+                type: boolean
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              roleARN:
+                description: The role of the control plane.
+                nullable: true
+                pattern: ^arn:[-a-z]+:iam::[0-9]{12}:role/.+$
+                type: string
+              securityGroups:
+                description: >-
+                  The ids of groups that let the controller and others reach the API server's
+                  private address.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              subnets:
+                description: The ids of private subnets in two zones or more.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+            required:
+            - providerRef
+            - roleARN
+            - nodeRoleARN
+            - subnets
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: s3buckets.aws.sluice.dev
+spec:
+  group: aws.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: S3Bucket
+    plural: s3buckets
+    singular: s3bucket
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An S3 bucket, with keys that reach nothing else.
+        properties:
+          spec:
+            description: An S3 bucket, with keys that reach nothing else.
+            properties:
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              preventPublicAccess:
+                description: Keeps anyone from making it public. The default is true.
+                nullable: true
+                type: boolean
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+              versioning:
+                description: Keeps objects that are replaced or deleted.
+                nullable: true
+                type: boolean
+            required:
+            - providerRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: providers.azure.sluice.dev
+spec:
+  group: azure.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: Provider
+    plural: providers
+    singular: provider
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An Azure resource group, and the way into it.
+        properties:
+          spec:
+            description: An Azure resource group, and the way into it.
+            properties:
+              ambientCredentials:
+                default: false
+                description: Use the identity that the controller's Pod or host has in this cloud.
+                type: boolean
+              caBundle:
+                description: The authorities of the endpoint's certificate, as PEM or as PEM in base64.
+                nullable: true
+                type: string
+              credentialsSecretRef:
+                description: Credentials, in the cloud's own file format.
+                nullable: true
+                properties:
+                  key:
+                    type: string
+                  name:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - key
+                - name
+                - namespace
+                type: object
+              endpoint:
+                description: Replaces the address of every service.
+                maxLength: 2048
+                nullable: true
+                pattern: ^https?://[^/?#@ ]+(/[^?# ]*)?$
+                type: string
+              location:
+                description: For resources that name none of their own, such as westeurope or "West Europe".
+                pattern: ^[A-Za-z][A-Za-z0-9 ]{0,62}$
+                type: string
+              resourceGroup:
+                description: It has to exist.
+                pattern: ^[-_.()A-Za-z0-9]{0,89}[-_()A-Za-z0-9]$
+                type: string
+              subscriptionID:
+                pattern: ^[-0-9a-fA-F]{36}$
+                type: string
+            required:
+            - location
+            - resourceGroup
+            - subscriptionID
+            type: object
+            x-kubernetes-validations:
+            - message: "give either credentialsSecretRef or ambientCredentials: true"
+              rule: has(self.credentialsSecretRef) != self.ambientCredentials
+          status:
+            properties:
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              protectedSecret:
+                description: The Secret that has this Provider's finalizer.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: mysqlservers.azure.sluice.dev
+spec:
+  group: azure.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: MySQLServer
+    plural: mysqlservers
+    singular: mysqlserver
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An Azure Database flexible server.
+        properties:
+          spec:
+            description: An Azure Database flexible server.
+            properties:
+              authorizedNetworks:
+                description: In CIDR notation. It counts only with publicIP.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              backupRetentionDays:
+                description: Azure always takes backups. The default is 7.
+                maximum: 35
+                minimum: 1
+                nullable: true
+                type: integer
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              engineVersion:
+                description: Such as "8.4" or "17". The default is 8.0 for MySQL and 17 for PostgreSQL.
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+){0,2}$
+                type: string
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              highAvailability:
+                description: Keeps a standby in another zone.
+                nullable: true
+                type: boolean
+              location:
+                description: The default is the Provider's.
+                nullable: true
+                pattern: ^[A-Za-z][A-Za-z0-9 ]{0,62}$
+                type: string
+              privateDNSZone:
+                description: The resource id of the zone that resolves its name in that subnet.
+                nullable: true
+                type: string
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              publicIP:
+                description: Gives it a public address, which only authorizedNetworks can reach.
+                nullable: true
+                type: boolean
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              storageAutoResize:
+                description: Whether the disk grows by itself when it is nearly full. The default is false.
+                nullable: true
+                type: boolean
+              storageGB:
+                description: The disk, rounded up to a size that Azure has. It never shrinks.
+                minimum: 0
+                nullable: true
+                type: integer
+              subnet:
+                description: The resource id of a subnet that is delegated to this service.
+                nullable: true
+                type: string
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+              tier:
+                description: >-
+                  The machine, which also decides the pricing tier. The default is
+                  Standard_D2ds_v4.
+                nullable: true
+                type: string
+            required:
+            - providerRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: postgresqlservers.azure.sluice.dev
+spec:
+  group: azure.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: PostgreSQLServer
+    plural: postgresqlservers
+    singular: postgresqlserver
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An Azure Database flexible server.
+        properties:
+          spec:
+            description: An Azure Database flexible server.
+            properties:
+              authorizedNetworks:
+                description: In CIDR notation. It counts only with publicIP.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              backupRetentionDays:
+                description: Azure always takes backups. The default is 7.
+                maximum: 35
+                minimum: 1
+                nullable: true
+                type: integer
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              engineVersion:
+                description: Such as "8.4" or "17". The default is 8.0 for MySQL and 17 for PostgreSQL.
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+){0,2}$
+                type: string
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              highAvailability:
+                description: Keeps a standby in another zone.
+                nullable: true
+                type: boolean
+              location:
+                description: The default is the Provider's.
+                nullable: true
+                pattern: ^[A-Za-z][A-Za-z0-9 ]{0,62}$
+                type: string
+              privateDNSZone:
+                description: The resource id of the zone that resolves its name in that subnet.
+                nullable: true
+                type: string
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              publicIP:
+                description: Gives it a public address, which only authorizedNetworks can reach.
+                nullable: true
+                type: boolean
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              storageAutoResize:
+                description: Whether the disk grows by itself when it is nearly full. The default is false.
+                nullable: true
+                type: boolean
+              storageGB:
+                description: The disk, rounded up to a size that Azure has. It never shrinks.
+                minimum: 0
+                nullable: true
+                type: integer
+              subnet:
+                description: The resource id of a subnet that is delegated to this service.
+                nullable: true
+                type: string
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+              tier:
+                description: >-
+                  The machine, which also decides the pricing tier. The default is
+                  Standard_D2ds_v4.
+                nullable: true
+                type: string
+            required:
+            - providerRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rediscaches.azure.sluice.dev
+spec:
+  group: azure.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: RedisCache
+    plural: rediscaches
+    singular: rediscache
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An Azure Managed Redis cluster, with its database.
+        properties:
+          spec:
+            description: An Azure Managed Redis cluster, with its database.
+            properties:
+              backups:
+                description: A snapshot every 12 hours, to restart from.
+                nullable: true
+                type: boolean
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              clusteringPolicy:
+                description: >-
+                  EnterpriseCluster, the default, suits clients that know nothing of shards. Or
+                  OSSCluster or NoCluster.
+                nullable: true
+                type: string
+              engineVersion:
+                description: Azure chooses the version, so this is only checked.
+                nullable: true
+                type: string
+              evictionPolicy:
+                description: Such as AllKeysLRU or NoEviction.
+                nullable: true
+                type: string
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              highAvailability:
+                description: Keeps a replica. The default is true, and it cannot be turned off later.
+                nullable: true
+                type: boolean
+              location:
+                description: The default is the Provider's.
+                nullable: true
+                pattern: ^[A-Za-z][A-Za-z0-9 ]{0,62}$
+                type: string
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              publicIP:
+                description: Lets any address connect. Without it, only a private endpoint can.
+                nullable: true
+                type: boolean
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              requireTLS:
+                description: Refuses unencrypted connections. The default is true.
+                nullable: true
+                type: boolean
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+              tier:
+                description: Its size. The default is Balanced_B1.
+                nullable: true
+                type: string
+            required:
+            - providerRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: aksclusters.azure.sluice.dev
+spec:
+  group: azure.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: AKSCluster
+    plural: aksclusters
+    singular: akscluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An AKS cluster with one pool of nodes.
+        properties:
+          spec:
+            description: An AKS cluster with one pool of nodes.
+            properties:
+              authorizedNetworks:
+                description: In CIDR notation. publicEndpoint needs at least one.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              diskGB:
+                description: Each node's disk.
+                minimum: 0
+                nullable: true
+                type: integer
+              engineVersion:
+                description: The least Kubernetes version, such as "1.34".
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+){1,2}$
+                type: string
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              location:
+                description: The default is the Provider's.
+                nullable: true
+                pattern: ^[A-Za-z][A-Za-z0-9 ]{0,62}$
+                type: string
+              machineType:
+                description: The default is Standard_D4ds_v5.
+                nullable: true
+                type: string
+              nodeCount:
+                description: The default is 2.
+                minimum: 1
+                nullable: true
+                type: integer
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              publicEndpoint:
+                description: Gives the API server a public address, which only authorizedNetworks can reach.
+                nullable: true
+                type: boolean
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              subnet:
+                description: The resource id of the nodes' subnet. Without one, AKS makes a network.
+                nullable: true
+                type: string
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+              tier:
+                description: "The control plane's: Free, the default, Standard or Premium."
+                nullable: true
+                type: string
+            required:
+            - providerRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storageaccounts.azure.sluice.dev
+spec:
+  group: azure.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: StorageAccount
+    plural: storageaccounts
+    singular: storageaccount
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An Azure storage account, which holds StorageContainers.
+        properties:
+          spec:
+            description: An Azure storage account, which holds StorageContainers.
+            properties:
+              accessTier:
+                description: "For new blobs: Hot, the default, Cool or Cold."
+                nullable: true
+                type: string
+              authorizedNetworks:
+                description: >-
+                  The only public ranges that may reach it, in CIDR notation. The default is
+                  0.0.0.0/0.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              location:
+                description: The default is the Provider's.
+                nullable: true
+                pattern: ^[A-Za-z][A-Za-z0-9 ]{0,62}$
+                type: string
+              preventPublicAccess:
+                description: Keeps anyone from making a container public. The default is true.
+                nullable: true
+                type: boolean
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              requireTLS:
+                description: Refuses unencrypted connections. The default is true.
+                nullable: true
+                type: boolean
+              tags:
+                additionalProperties:
+                  type: string
+                nullable: true
+                type: object
+              tier:
+                description: >-
+                  Its redundancy, such as Standard_ZRS or Standard_GRS. The default is
+                  Standard_LRS.
+                nullable: true
+                type: string
+            required:
+            - providerRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storagecontainers.azure.sluice.dev
+spec:
+  group: azure.sluice.dev
+  names:
+    categories:
+    - sluice-admin
+    kind: StorageContainer
+    plural: storagecontainers
+    singular: storagecontainer
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Synced')].status
+      name: Synced
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.annotations.sluice\.dev/external-name
+      name: External-Name
+      type: string
+    - jsonPath: .spec.claimRef.namespace
+      name: Claim-Namespace
+      type: string
+    - jsonPath: .spec.claimRef.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A blob container, with a signature that reaches nothing else.
+        properties:
+          spec:
+            description: A blob container, with a signature that reaches nothing else.
+            properties:
+              accountRef:
+                description: The StorageAccount object that it is in, which must have the same Provider.
+                nullable: true
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              claimRef:
+                description: The one claim that may bind it.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - MySQLInstance
+                    - PostgreSQLInstance
+                    - RedisCluster
+                    - Bucket
+                    - KubernetesCluster
+                    nullable: true
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: Set on binding. Remove it to let another claim of that name bind.
+                    nullable: true
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              forceDestroy:
+                description: Delete a bucket even if it holds objects.
+                type: boolean
+              providerRef:
+                description: The Provider whose account it is in.
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              publicAccess:
+                description: >-
+                  Who may read without a signature, if the account allows that. The default is
+                  None.
+                enum:
+                - None
+                - Blob
+                - Container
+                nullable: true
+                type: string
+              reclaimPolicy:
+                default: Retain
+                description: >-
+                  Whether the cloud resource is deleted with this object, and this object with
+                  its claim.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              tags:
+                additionalProperties:
+                  type: string
+                description: The container's metadata. Names are letters, digits and underscores.
+                nullable: true
+                type: object
+            required:
+            - providerRef
+            - accountRef
+            type: object
+          status:
+            properties:
+              atProvider:
+                description: The spec's fields as the cloud has them, defaults included.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                default: []
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: ""
+                      type: string
+                    message:
+                      default: ""
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      type: string
+                    type:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              operation:
+                description: The cloud's operation that is being waited for.
+                nullable: true
+                type: string
+              state:
+                description: The cloud's own word for its state.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: providers.gcp.sluice.dev
 spec:
   group: gcp.sluice.dev
@@ -1328,7 +3519,7 @@ spec:
                 nullable: true
                 type: boolean
               storageAutoResize:
-                description: Whether the disk grows by itself when it is nearly full.
+                description: Whether the disk grows by itself when it is nearly full. The default is false.
                 nullable: true
                 type: boolean
               storageGB:
