@@ -15,6 +15,10 @@ pub(super) const PASSWORD_CHANGE: &str = "rds-password";
 const NOT_FOUND: &[&str] = &["DBInstanceNotFound"];
 const SMALLEST_DISK_GB: u32 = 20;
 const BACKUP_DAYS: u32 = 7;
+/// From this size on, a gp3 disk is striped and a change has to name its performance, of at least these figures.
+const STRIPED_GB: u32 = 400;
+const STRIPED_IOPS: i64 = 12_000;
+const STRIPED_MIB_PER_SECOND: i64 = 500;
 
 pub(super) struct Rds;
 
@@ -113,8 +117,13 @@ impl Adapter for Rds {
             ("port", endpoint.and_then(|it| it.port).map(|port| port.to_string())),
             ("username", instance.master_username.clone()),
         ]);
-        let raw =
-            json!({"arn": instance.db_instance_arn(), "born": instance.instance_create_time().map(|at| at.secs())});
+        let raw = json!({
+            "arn": instance.db_instance_arn(),
+            "born": instance.instance_create_time().map(|at| at.secs()),
+            "disk": instance.storage_type(),
+            "iops": instance.iops(),
+            "throughput": instance.storage_throughput(),
+        });
         Ok(Some(Observed { phase: phase(&state), state, actual: actual(&target.spec, instance), details, raw }))
     }
 
@@ -163,9 +172,19 @@ impl Adapter for Rds {
             request.set_tags(spec.tag_list()).send().await?;
             return Ok(None);
         }
+        // Storage changes last and alone, since RDS refuses that for hours after the previous time.
+        let size =
+            spec.storage_gb.filter(|_| has("storageGB") && drift.iter().all(|field| field.starts_with("storage")));
+        let at_least = |present: &str, least: i64| {
+            let value = observed.raw[present].as_i64().unwrap_or(0).max(least);
+            size.filter(|&size| size >= STRIPED_GB && observed.raw["disk"] == "gp3")
+                .and_then(|_| i32::try_from(value).ok())
+        };
         let request = (aws.rds.modify_db_instance().db_instance_identifier(&target.name).apply_immediately(true))
             .set_db_instance_class(spec.instance_class.clone().filter(|_| has("instanceClass")))
-            .set_allocated_storage(spec.storage_gb.filter(|_| has("storageGB")).map(signed))
+            .set_allocated_storage(size.map(signed))
+            .set_iops(at_least("iops", STRIPED_IOPS))
+            .set_storage_throughput(at_least("throughput", STRIPED_MIB_PER_SECOND))
             .set_max_allocated_storage(spec.storage_limit_gb.filter(|_| has("storageLimitGB")).map(signed))
             .set_vpc_security_group_ids(spec.security_groups.clone().filter(|_| has("securityGroups")))
             .set_publicly_accessible(spec.public_ip.filter(|_| has("publicIP")))
@@ -188,6 +207,8 @@ impl Adapter for Rds {
         let snapshot = format!("{}-final-{}", target.name, observed.raw["born"].as_i64().unwrap_or(0));
         let request = (aws.rds.delete_db_instance().db_instance_identifier(&target.name))
             .skip_final_snapshot(!keeps_backup)
+            // They are all that is left of one that has failed.
+            .delete_automated_backups(target.spec.final_backup == Some(false))
             .set_final_db_snapshot_identifier(keeps_backup.then_some(snapshot));
         request.send().await.unless(NOT_FOUND).map(|_| None)
     }

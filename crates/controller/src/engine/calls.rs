@@ -1,5 +1,7 @@
 //! A pass's calls to its cloud: paced, fenced and counted.
 
+use tokio::time::Instant;
+
 use super::{Line, Pass};
 use crate::cloud::{Change, CloudError, CloudResult, Observed};
 use crate::outcome::Problem;
@@ -36,6 +38,9 @@ impl Pass<'_> {
             Ok(false) => Ok(false),
             Ok(true) => {
                 (self.memory.operation, self.memory.failed_operation) = (None, None);
+                // What a long operation has created may be as slow to show as what a call has.
+                let doubted_until = Instant::now() + self.patience();
+                self.memory.creation.iter_mut().for_each(|(_, until)| *until = doubted_until);
                 Ok(true)
             }
             Err(error @ (CloudError::Refused(_) | CloudError::NameTaken(_))) => {

@@ -80,7 +80,11 @@ impl Pass<'_> {
     ) -> Result<(), Problem> {
         let observes_only = self.resource.is_marked(OBSERVE_ONLY);
         let is_usable = matches!(observed.phase, Phase::Ready | Phase::Changing) && !self.resource.is_deleting();
-        if !is_usable || !is_ours && !observes_only {
+        // A cluster with failed nodes still answers, and its token must not run out meanwhile.
+        let must_renew = observed.phase == Phase::Impaired
+            && !self.resource.is_deleting()
+            && self.stored().0.contains_key("kubeconfig");
+        if !is_usable && !must_renew || !is_ours && !observes_only {
             return Ok(());
         }
         let (mut details, pending) = self.stored();
@@ -107,7 +111,9 @@ impl Pass<'_> {
             details.extend(issued);
         }
         self.store(&details, None).await?;
-        self.status.conditions.set(READY, true, "Available", "");
+        if is_usable {
+            self.status.conditions.set(READY, true, "Available", "");
+        }
         Ok(())
     }
 
