@@ -1,8 +1,9 @@
-//! `sluice check`: validates policy files as kube-apiserver would.
+//! `sluice check`: validates policy files as kube-apiserver would, and warns of likely mistakes.
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use serde::Serialize;
 use sluice_flowcontrol::{Loaded, Object, Problem};
@@ -25,7 +26,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Output {
+pub(super) enum Output {
     Text,
     Json,
 }
@@ -38,7 +39,8 @@ struct Report<'a> {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let loaded = policy_files::load(&args.paths, !args.no_default_policy);
+    let mut loaded = policy_files::load(&args.paths, !args.no_default_policy);
+    loaded.warnings.extend(loaded.lint(SystemTime::now()));
     let Loaded { objects, errors, warnings, .. } = &loaded;
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {

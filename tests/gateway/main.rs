@@ -25,6 +25,7 @@ mod isolation;
 mod kubectl;
 mod passthrough;
 mod policy_commands;
+mod policy_lint;
 mod pool;
 mod refusals;
 mod reload;

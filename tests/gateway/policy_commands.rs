@@ -11,7 +11,7 @@ use tempfile::TempDir;
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/policies");
 const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/flowcontrol/tests/data");
 
-/// Replaces the built-in schema of this name with one for clusters that still lock with Endpoints.
+/// Replaces the built-in schema of this name with one for clusters that still lock with Endpoints too.
 const ENDPOINTS_LOCK: &str = "\
 apiVersion: flowcontrol.apiserver.k8s.io/v1beta1
 kind: FlowSchema
@@ -22,6 +22,8 @@ spec:
   rules:
   - subjects: [{kind: User, user: {name: 'system:kube-scheduler'}}]
     resourceRules: [{verbs: [update], apiGroups: [''], resources: [endpoints], namespaces: [kube-system]}]
+  - subjects: [{kind: Group, group: {name: 'system:authenticated'}}]
+    resourceRules: [{verbs: [update], apiGroups: [coordination.k8s.io], resources: [leases], namespaces: [kube-system]}]
 ";
 
 struct Run {
@@ -91,6 +93,30 @@ fn check_reports_every_file_at_once() {
         let run = sluice(&dir, command);
         assert_eq!(run.code, 1);
         assert!(run.stderr.starts_with("error: bad.yaml:5: FlowSchema/system-leader-election: "), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn a_likely_mistake_is_located_and_does_not_fail_the_check() {
+    let without_leases = format!("# Endpoints only.\n{}", ENDPOINTS_LOCK.replace("leases", "configmaps"));
+    let dir = folder(&[("lock.yaml", without_leases.as_bytes())]);
+    let run = sluice(&dir, "check lock.yaml");
+    assert_eq!((run.code, run.stdout.as_str()), (0, "1 valid object, 0 errors, 1 warning\n"));
+    let expected = "warning: lock.yaml:2: FlowSchema/system-leader-election: leaves leader election unprotected";
+    assert!(run.stderr.starts_with(expected), "{}", run.stderr);
+    let warning = &sluice(&dir, "check lock.yaml --output json").json()["warnings"][0];
+    assert_eq!((&warning["file"], &warning["line"]), (&json!("lock.yaml"), &json!(2)));
+}
+
+#[test]
+fn the_recipes_and_kubernetes_own_objects_draw_no_warning() {
+    let runs = [
+        sluice(EXAMPLES, "check . ../rules"),
+        sluice(RECORDINGS, "check policy-default.yaml"),
+        sluice(RECORDINGS, "check policy-default.yaml --no-default-policy"),
+    ];
+    for run in runs {
+        assert_eq!((run.code, run.stderr.as_str()), (0, ""));
     }
 }
 

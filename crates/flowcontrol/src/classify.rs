@@ -91,14 +91,14 @@ fn check_resource(rule: &ResourceRule, request: &RequestInfo) -> Result<(), Mism
 }
 
 fn check_url(rule: &NonResourceRule, request: &RequestInfo) -> Result<(), Mismatch> {
-    // Every URL is a prefix of whole segments, with or without a final `*`.
-    let is_above = |url: &str| {
-        let prefix = url.strip_suffix('*').unwrap_or(url);
-        let rest = request.path().strip_prefix(prefix);
-        rest.is_some_and(|rest| prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/'))
-    };
-    require(covers(&rule.urls, is_above), Mismatch::Url)?;
+    require(covers(&rule.urls, |url| is_under(request.path(), url)), Mismatch::Url)?;
     require(covers(&rule.verbs, |verb| verb == request.verb()), Mismatch::Verb)
+}
+
+/// Every URL is a prefix of whole segments, with or without a final `*`.
+pub(crate) fn is_under(path: &str, url: &str) -> bool {
+    let prefix = url.strip_suffix('*').unwrap_or(url);
+    path.strip_prefix(prefix).is_some_and(|rest| prefix.ends_with('/') || rest.is_empty() || rest.starts_with('/'))
 }
 
 fn covers(entries: &[String], matches: impl Fn(&str) -> bool) -> bool {

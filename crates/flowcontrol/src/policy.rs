@@ -2,11 +2,12 @@
 //!
 //! `yaml` builds a tree that remembers lines, and `field` walks it and collects faults. `metadata`, `schema`, `rules`
 //! and `level` decode, default and validate in one pass, and `loader` puts files and built-in objects together.
-//! `stored` reads the objects that an API server holds.
+//! `stored` reads the objects that an API server holds, and `lint` finds likely mistakes in valid ones.
 
 mod builtin;
 mod field;
 mod level;
+mod lint;
 mod loader;
 mod manifest;
 mod metadata;

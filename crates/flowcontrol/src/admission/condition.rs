@@ -95,6 +95,10 @@ impl Condition {
         Ok(Self { source: source.to_owned(), shortcut: Shortcut::of(&expression), expression })
     }
 
+    pub(crate) fn mentions(&self, word: &str) -> bool {
+        self.source.contains(word)
+    }
+
     /// `None` if it fails, or runs out of fuel.
     pub(crate) fn evaluate(&self, facts: &Facts<'_>) -> Option<bool> {
         self.shortcut.answer(facts).or_else(|| self.interpret(facts))
