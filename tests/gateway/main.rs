@@ -3,6 +3,7 @@
 //! They are one program so that they link once and share one real cluster.
 
 mod fleet;
+mod manual;
 mod mount;
 mod support;
 mod wire;

@@ -67,3 +67,26 @@ fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: prometh
     registry.register(Box::new(metric.clone())).expect("metric names are unique");
     metric
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_metrics_and_their_labels_are_those_of_the_manual() {
+        // A scrape lacks families without series. Naming every field makes a new metric show up here.
+        let Metrics { leader, reconciles, cloud_calls, objects, watches_down, registry: _, down_since: _ } =
+            Metrics::new();
+        let families = [leader.desc(), reconciles.desc(), cloud_calls.desc(), objects.desc(), watches_down.desc()];
+        let exported: BTreeMap<_, _> =
+            families.iter().flatten().map(|it| (it.fq_name.clone(), it.variable_labels.join(", "))).collect();
+
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/cloud.md")).unwrap();
+        let table = manual.lines().skip_while(|line| !line.starts_with("| `sluice_controller_…`")).skip(2);
+        let entry = |row: &str| {
+            let cells: Vec<_> = row.split('|').map(|cell| cell.trim().replace('`', "")).collect();
+            (format!("sluice_controller_{}", cells[1]), cells[2].clone())
+        };
+        assert_eq!(table.take_while(|line| line.starts_with('|')).map(entry).collect::<BTreeMap<_, _>>(), exported);
+    }
+}
