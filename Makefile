@@ -6,17 +6,53 @@ ROWS ?=
 BENCH ?=
 # Options for `testbed soak`, as in: make soak SOAK='--seconds 120'
 SOAK ?=
+# The cargo profile of the binaries in `make dist`.
+PROFILE ?= release
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 TESTBED = $(TARGET)/debug/testbed
+BINARIES = $(TARGET)/$(PROFILE:dev=debug)
+DENY_VERSION = 0.19.0
+DENY_PREFIX = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sluice-testbed/cargo-deny-$(DENY_VERSION)
+DENY := $(or $(shell command -v cargo-deny),$(DENY_PREFIX)/bin/cargo-deny)
+CONDA = $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: test demo demo-cloud up bench soak manifests build
+.PHONY: test deny dist demo demo-cloud up bench soak manifests build
 
-# Formatting, lints and every test.
-test:
+# Licences, formatting, lints and every test.
+test: deny
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) test --locked --workspace
+
+# The dependencies' licences, and that they have one TLS stack between them.
+deny: $(DENY)
+	$(DENY) --locked check licenses bans
+
+$(DENY_PREFIX)/bin/cargo-deny:
+	$(or $(CONDA),$(error put cargo-deny, micromamba, mamba or conda on PATH)) create --yes --quiet \
+		--override-channels --channel conda-forge --prefix $(DENY_PREFIX) cargo-deny=$(DENY_VERSION)
+
+# A tarball for this machine's platform, in target/dist.
+dist:
+	$(CARGO) build --locked --workspace --profile $(PROFILE) --bin sluice --bin sluice-controller
+	@set -e; \
+	version=$$($(BINARIES)/sluice --version); \
+	name=sluice-$${version##* }-$$(uname -s | tr A-Z a-z)-$$(uname -m); \
+	root=$(TARGET)/dist/$$name; \
+	rm -rf $$root; \
+	mkdir -p $$root/bin $$root/completions $$root/certs; \
+	for program in sluice sluice-controller; do \
+		cp $(BINARIES)/$$program $$root/bin; \
+		$(BINARIES)/$$program completions bash > $$root/completions/$$program.bash; \
+		$(BINARIES)/$$program completions zsh > $$root/completions/_$$program; \
+		$(BINARIES)/$$program completions fish > $$root/completions/$$program.fish; \
+	done; \
+	cp -R LICENSE README.md config deploy docs $$root; \
+	cp certs/README.md $$root/certs; \
+	tar -czf $$root.tar.gz -C $(TARGET)/dist $$name; \
+	rm -r $$root; \
+	echo $$root.tar.gz
 
 # A noisy and a quiet tenant on a real kube-apiserver, through Sluice and around it.
 demo: build
