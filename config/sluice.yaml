@@ -53,6 +53,7 @@ breakGlassGroup: ["system:masters", "kubeadm:cluster-admins"]
 # webhookListen: 127.0.0.1:8444
 # webhookClientCaFile: /etc/kubernetes/pki/ca.crt
 
+metricsTopUsers: 0
 accessLog: refused
 logFormat: text
 logLevel: info

@@ -1,4 +1,5 @@
-//! The admin port: plain HTTP, and it changes nothing. User names appear only under `/debug/`, for loopback peers.
+//! The admin port: plain HTTP, and it changes nothing. User names appear only under `/debug/`, for loopback peers,
+//! and in the metrics that `--metrics-top-users` asks for.
 
 mod dumps;
 
@@ -14,12 +15,14 @@ use http::header::CONTENT_TYPE;
 use tokio::net::TcpListener;
 
 use crate::gateway::Gateway;
+use crate::usage;
 
 pub(crate) async fn serve(gateway: &'static Gateway, listener: TcpListener) -> std::io::Result<()> {
     let debug = Router::new()
         .route("/api_priority_and_fairness/dump_priority_levels", get(dumps::priority_levels))
         .route("/api_priority_and_fairness/dump_queues", get(dumps::queues))
         .route("/api_priority_and_fairness/dump_requests", get(dumps::requests))
+        .route("/top", get(top))
         .route("/upstreams", get(upstreams))
         .layer(middleware::from_fn(loopback_only));
     // Neither probe asks upstream: if it is down, restarting or unlisting every gateway would only add to the trouble.
@@ -44,8 +47,12 @@ async fn upstreams(State(gateway): State<&'static Gateway>) -> Json<Vec<serde_js
     Json(gateway.servers().map(|server| server.describe()).collect())
 }
 
+async fn top(State(gateway): State<&'static Gateway>) -> Response {
+    ([(CONTENT_TYPE, "application/json")], usage::describe(gateway).await).into_response()
+}
+
 async fn metrics(State(gateway): State<&'static Gateway>) -> Response {
-    match gateway.metrics.render(&gateway.queues, &gateway.upstream) {
+    match gateway.metrics.render(&gateway.queues, &gateway.upstream, &gateway.accounts) {
         Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

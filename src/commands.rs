@@ -3,7 +3,9 @@
 mod certs;
 mod check;
 mod explain;
+mod replay;
 mod serve;
+mod top;
 
 use std::process::ExitCode;
 
@@ -22,10 +24,14 @@ pub(crate) struct Cli {
 enum Command {
     /// Run the gateway
     Serve(Box<Settings>),
+    /// Show who is using the API server, live
+    Top(top::Args),
     /// Validate policy files
     Check(check::Args),
     /// Say how a request is read and which FlowSchema takes it
     Explain(explain::Args),
+    /// Run audit logs through a policy, and report what it would have done
+    Replay(replay::Args),
     /// Write certificates, from new authorities or from a cluster's own
     Certs(certs::Args),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
@@ -38,8 +44,10 @@ impl Cli {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Serve(_) => serve::run(Settings::load()?),
+            Command::Top(args) => top::run(args),
             Command::Check(args) => check::run(args),
             Command::Explain(args) => explain::run(args),
+            Command::Replay(args) => replay::run(args),
             Command::Certs(args) => certs::run(args),
             Command::Crds => print(include_bytes!("commands/crds.yaml")),
             Command::Completions { shell } => {

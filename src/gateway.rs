@@ -4,6 +4,7 @@ mod ending;
 mod forward;
 mod gather;
 mod rules;
+mod top;
 mod tunnel;
 
 use std::future::poll_fn;
@@ -39,6 +40,8 @@ use crate::streams::Streams;
 use crate::transfer::Inflow;
 use crate::turnstile::Turnstile;
 use crate::upstream::{self, Server, Upload, Upstream};
+use crate::usage::report::Usage;
+use crate::usage::{Accounts, TOP_PATH};
 
 const MAX_METHOD: usize = 32;
 /// Larger heads share a budget, since they are held before anything else limits their caller.
@@ -65,6 +68,7 @@ pub(crate) struct Gateway {
     pub(crate) shutdown: Shutdown,
     pub(crate) request_timeout: Duration,
     pub(crate) metrics: Metrics,
+    pub(crate) accounts: Accounts,
     pub(crate) access_log: AccessLog,
 }
 
@@ -113,6 +117,9 @@ impl Gateway {
         let info = self.parse(&head)?;
         let _claim = claim_head(&head)?;
         self.started.wait().await;
+        if head.uri.path() == TOP_PATH {
+            return Box::pin(self.top(peer, Network::of(record.source), &head)).await;
+        }
         let caller = self.identity.identify(&peer.presented, Network::of(record.source), &head.headers).await?;
         let (real, impersonated) = (caller.real.clone(), caller.impersonated.clone());
         let asked = Arc::new(Asked {
@@ -138,7 +145,7 @@ impl Gateway {
                 request = self.classifier.load_full().classify(asked.clone(), ruling.level.as_deref());
                 record.classified = Some(request.clone());
             }
-            Ok((self.enqueue(&request, ruling.places, &head, record).await?, gathered))
+            Ok((self.enqueue(peer, &request, ruling.places, &head, record).await?, gathered))
         };
         let (hold, _gathered) = match admitted.await {
             Ok(admitted) => admitted,
@@ -174,6 +181,7 @@ impl Gateway {
 
     async fn enqueue(
         &'static self,
+        peer: &Peer,
         request: &Arc<Classified>,
         places: Vec<Place>,
         head: &request::Parts,
@@ -190,6 +198,8 @@ impl Gateway {
         if streams {
             hold.open_stream()?;
         }
+        let usage = Usage { requests: 1.0, waiting: record.waited.as_secs_f64(), ..Usage::default() };
+        hold.meter = Some(Box::new(self.accounts.meter(peer.thread, request, usage)));
         Ok(hold)
     }
 
@@ -208,7 +218,7 @@ impl Gateway {
             () = poll_fn(|cx| responder.poll_gone(cx)) => return None,
         };
         let Reply { mut response, upload, mut hold, kind } =
-            served.unwrap_or_else(|refusal| self.refuse(refusal, &mut record));
+            served.unwrap_or_else(|refusal| self.refuse(&peer, refusal, &mut record));
         record.status = Some(response.status());
         self.metrics.count_request(response.status());
         stamp(&mut response, &record);
@@ -234,10 +244,17 @@ impl Gateway {
         Some((Relay::new(body, outflow, upload, hold, kind, record.wanted.then(|| Box::new(record))), stream))
     }
 
-    fn refuse(&'static self, refusal: Refusal, record: &mut Record) -> Reply {
+    fn refuse(&'static self, peer: &Peer, refusal: Refusal, record: &mut Record) -> Reply {
         let mut response = refusal.to_response();
         if record.method == Method::HEAD {
             *response.body_mut() = Inflow::default();
+        }
+        if let Some(request) = &record.classified
+            && matches!(refusal.code(), StatusCode::TOO_MANY_REQUESTS | StatusCode::FORBIDDEN)
+        {
+            let queued = matches!(refusal, Refusal::Overloaded { .. });
+            let waiting = if queued { record.started.elapsed().as_secs_f64() } else { 0.0 };
+            drop(self.accounts.meter(peer.thread, request, Usage { refused: 1.0, waiting, ..Usage::default() }));
         }
         record.wanted = self.access_log.wants_refusal();
         record.refusal = Some(refusal);

@@ -12,6 +12,7 @@ use crate::gateway::Gateway;
 use crate::queue::Seat;
 use crate::refusal::Refusal;
 use crate::streams::Slot;
+use crate::usage::Meter;
 
 /// How long, in all, a request may keep its seats while the server waits for its client.
 const STALL_ALLOWANCE: Duration = Duration::from_secs(1);
@@ -21,6 +22,7 @@ pub(crate) struct Hold {
     /// Boxed, because a watch gives it up at once and then lives for hours.
     seated: Option<Box<Seated>>,
     slot: Option<Slot>,
+    pub(crate) meter: Option<Box<Meter>>,
     /// Its places under `maxOpen` rules.
     _places: Vec<Place>,
     /// The real user, so that `--as` does not multiply the cap.
@@ -45,6 +47,7 @@ impl Hold {
             gateway,
             seated: seat.map(|seat| Box::new(Seated { seat, stalled_since: None })),
             slot: None,
+            meter: None,
             _places: places,
             user,
             exempt,
@@ -67,6 +70,13 @@ impl Hold {
         }
     }
 
+    pub(crate) fn count_bytes(&mut self, bytes: u64) {
+        self.report(|ending| ending.bytes += bytes);
+        if let Some(meter) = &mut self.meter {
+            meter.count_bytes(bytes);
+        }
+    }
+
     /// Counts the request as an open stream, if it is not one yet.
     pub(crate) fn open_stream(&mut self) -> Result<(), Refusal> {
         if self.slot.is_none() {
@@ -80,7 +90,7 @@ impl Hold {
     pub(crate) fn complete(&mut self, now: Instant) {
         self.stop_stall(now);
         self.report(|ending| ending.complete = true);
-        self.seated = None;
+        self.unseat(now);
     }
 
     /// Tracks whether the server is waiting for the client, and trades the seats for a slot once that has gone on too
@@ -93,8 +103,15 @@ impl Hold {
             seated.stalled_since = Some(now);
             return Ok(Some(now + left));
         }
-        self.seated = None;
+        self.unseat(now);
         self.open_stream().map(|()| None)
+    }
+
+    fn unseat(&mut self, now: Instant) {
+        if let Some((seated, meter)) = self.seated.take().zip(self.meter.as_mut()) {
+            let (seats, held) = seated.seat.held(now);
+            meter.enter(seats, held);
+        }
     }
 
     fn stop_stall(&mut self, now: Instant) {
@@ -102,6 +119,14 @@ impl Hold {
             && let Some(since) = seated.stalled_since.take()
         {
             seated.seat.ending.excused += now - since;
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if self.is_seated() {
+            self.unseat(Instant::now());
         }
     }
 }

@@ -132,6 +132,25 @@ impl Identity {
         Ok(caller)
     }
 
+    /// Who is really calling, for what the gateway answers by itself. A client certificate needs no API server here.
+    pub(crate) async fn vouch(
+        &self,
+        presented: &Presented,
+        source: Network,
+        headers: &HeaderMap,
+    ) -> Result<Arc<User>, Refusal> {
+        let verdict = presented.certificate.as_ref().map(|certificate| certificate.verify(&self.trust));
+        if let Some(holder) = verdict.filter(|verdict| verdict.as_proxy.is_none()).and_then(|it| it.holder.clone()) {
+            return Ok(holder);
+        }
+        let caller = self.authenticate(presented, source, headers).await?;
+        match &caller.proof {
+            // The fresh review may have other groups than the one that classifies.
+            Proof::Token(review, _) => Ok(self.tokens.confirm(review).await?.user.clone()),
+            Proof::Nothing | Proof::Named(..) => Ok(caller.real),
+        }
+    }
+
     /// The first credential that verifies wins, in the server's order.
     async fn authenticate(
         &self,

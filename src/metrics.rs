@@ -1,7 +1,8 @@
-//! Prometheus metrics. No label holds anything that a caller chooses, so the number of series is bounded by the policy.
+//! Prometheus metrics. The policy bounds the number of series, and `--metrics-top-users` those that name a caller.
 
 mod flow_control;
 mod rules;
+mod top_users;
 mod upstream;
 
 use std::sync::OnceLock;
@@ -14,14 +15,17 @@ pub(crate) use self::flow_control::ClassMetrics;
 use self::flow_control::FlowControlMetrics;
 use self::rules::AllRuleMetrics;
 pub(crate) use self::rules::{Outcome, RuleMetrics};
+use self::top_users::TopUsers;
 pub(crate) use self::upstream::{CredentialMetrics, UpstreamMetrics};
 use crate::queue::Queues;
 use crate::upstream::Upstream;
+use crate::usage::Accounts;
 
 pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) flow_control: FlowControlMetrics,
     pub(crate) rules: AllRuleMetrics,
+    top_users: TopUsers,
     requests: IntCounterVec,
     /// Indexed by status, to spare each request a look-up by label.
     requests_by_code: Vec<OnceLock<IntCounter>>,
@@ -97,6 +101,7 @@ impl Metrics {
         Self {
             flow_control: FlowControlMetrics::new(&registry),
             rules: AllRuleMetrics::new(&registry),
+            top_users: TopUsers::new(&registry),
             rejected_connections: counter(
                 "sluice_rejected_connections_total",
                 "Connections and handshakes dropped for being too many.",
@@ -135,11 +140,19 @@ impl Metrics {
         counter.get_or_init(|| self.requests.with_label_values(&[status.as_str()])).inc();
     }
 
-    pub(crate) fn render(&self, queues: &Queues, upstream: &Upstream) -> prometheus::Result<String> {
+    pub(crate) fn render(
+        &self,
+        queues: &Queues,
+        upstream: &Upstream,
+        accounts: &Accounts,
+    ) -> prometheus::Result<String> {
         self.upstream.count_servers(upstream);
         self.flow_control.refresh_limits(queues);
         self.rules.forget_removed();
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        self.top_users.update(&accounts.take_users(), accounts.top_users);
+        let mut scrape = TextEncoder::new().encode_to_string(&self.registry.gather())?;
+        self.top_users.declare_if_empty(&mut scrape);
+        Ok(scrape)
     }
 }
 

@@ -81,6 +81,11 @@ impl Queues {
         }
     }
 
+    /// The time on the scheduler's clock.
+    pub(crate) fn now(&self) -> Duration {
+        self.origin.1 + self.origin.0.elapsed()
+    }
+
     /// `look` holds up every request, so it should only copy.
     pub(crate) fn inspect<R>(&self, look: impl FnOnce(&Scheduler<Entry>) -> R) -> R {
         look(&self.scheduler.lock())
@@ -171,6 +176,11 @@ impl Queues {
 }
 
 impl Seat {
+    /// The seats that it was given, and how long ago.
+    pub(crate) fn held(&self, now: Instant) -> (u32, Duration) {
+        (if let Stage::Running { seats } = self.stage { seats } else { 0 }, now - self.since)
+    }
+
     /// Gives all but one seat back if the reply is overdue from an aggregated API. Returns when to look again.
     pub(crate) fn narrow_if_overdue(&mut self, now: Instant) -> Option<Instant> {
         let due = self.overdue_at?;

@@ -13,8 +13,8 @@ use tokio::time::{Instant, timeout};
 use crate::access_log::Record;
 use crate::alarm::Alarm;
 use crate::budget::{Budget, Claim};
+use crate::catch_up::Replay;
 use crate::hold::Hold;
-use crate::replay::Replay;
 use crate::transfer::{Inflow, Outflow, Progress};
 use crate::upstream::{Server, Upload};
 
@@ -139,7 +139,7 @@ impl Relay {
         let (before, progress) = (self.seen, self.body.progress());
         if progress.received > before.received {
             self.received_at = now;
-            self.hold.report(|ending| ending.bytes += progress.received - before.received);
+            self.hold.count_bytes(progress.received - before.received);
         }
         if progress.sent > before.sent || before.sent == before.received && progress != before {
             self.sent_at = now;

@@ -17,6 +17,8 @@ use sluice_flowcontrol::scheduler::Seats;
 use crate::commands::Cli;
 use crate::upstream::Address;
 
+pub(crate) const BREAK_GLASS_GROUPS: [&str; 2] = ["system:masters", "kubeadm:cluster-admins"];
+
 #[derive(clap::Args, Clone, Debug, PartialEq)]
 pub(crate) struct Settings {
     /// A YAML file with any of these settings, in camelCase. Flags win over variables, and variables over the file
@@ -28,6 +30,9 @@ pub(crate) struct Settings {
     /// Where metrics, probes and debug pages are served, over plain HTTP
     #[arg(long, env = "SLUICE_ADMIN_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:9464", value_parser = address)]
     pub(crate) admin_listen: SocketAddr,
+    /// Export the seat time, bytes and refusals of this many of the heaviest users, by name
+    #[arg(long, env = "SLUICE_METRICS_TOP_USERS", value_name = "N", default_value = "0", value_parser = value_parser!(u8).range(..=100))]
+    pub(crate) metrics_top_users: u8,
     /// Threads that carry traffic [default: one per core, at most 8]
     #[arg(long, env = "SLUICE_THREADS", value_name = "N")]
     pub(crate) threads: Option<NonZeroU16>,
@@ -125,8 +130,8 @@ pub(crate) struct Settings {
     #[arg(long, env = "SLUICE_MAX_STREAMS_PER_USER", value_name = "N", default_value = "10000", value_parser = value_parser!(u32).range(1..), help_heading = "Flow control")]
     pub(crate) max_streams_per_user: u32,
 
-    /// A group that no rule keeps from discovery or from RequestRules, so that it can always remove one
-    #[arg(long, env = "SLUICE_BREAK_GLASS_GROUP", value_name = "GROUP", num_args = 1.., value_delimiter = ',', default_values = ["system:masters", "kubeadm:cluster-admins"], help_heading = "Admission")]
+    /// A group that no rule keeps from discovery or from RequestRules, so that it can always remove one. It may read `top` over TLS
+    #[arg(long, env = "SLUICE_BREAK_GLASS_GROUP", value_name = "GROUP", num_args = 1.., value_delimiter = ',', default_values = BREAK_GLASS_GROUPS, help_heading = "Admission")]
     pub(crate) break_glass_group: Vec<String>,
     /// Where the admission webhook is served, over TLS at /admit [default: off]
     #[arg(long, env = "SLUICE_WEBHOOK_LISTEN", value_name = "ADDRESS", value_parser = address, help_heading = "Admission")]

@@ -32,6 +32,7 @@ use crate::shutdown::{self, Shutdown};
 use crate::source::TrustedProxies;
 use crate::streams::Streams;
 use crate::upstream::{Credential, Upstream};
+use crate::usage::Accounts;
 use crate::{admin, cluster, logging, reload, tls, webhook};
 
 const MAX_WEBHOOK_CONNECTIONS: u32 = 4096;
@@ -89,6 +90,7 @@ async fn serve(settings: Settings, max_connections: u32) -> anyhow::Result<()> {
     }
 
     tokio::spawn(gateway.queues.keep_time());
+    tokio::spawn(gateway.accounts.keep_history(&gateway.queues));
     tokio::spawn(rotation.follow(more_hangups));
     for upstream in gateway.upstreams() {
         tokio::spawn(upstream.clone().keep_roster(|| gateway.reloads.send_replace(())));
@@ -152,6 +154,7 @@ async fn build(
         trusted_proxies: TrustedProxies(settings.trusted_proxy_cidr.clone()),
         unfinished_uploads: gateway::unfinished_uploads(),
         request_timeout: settings.request_timeout,
+        accounts: Accounts::new(1 + threads, settings.metrics_top_users.into()),
         access_log: AccessLog::new(settings.access_log),
         started: tokio::sync::SetOnce::new(),
         shutdown: Shutdown::new(settings.shutdown_delay_duration, settings.shutdown_watch_termination_grace_period),

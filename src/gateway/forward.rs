@@ -80,9 +80,9 @@ impl Gateway {
         if upgrading {
             identity::hide_token_protocol(response.headers_mut());
         }
+        hold.count_bytes(uploaded);
         hold.report(|ending| {
             ending.status = Some(status.as_u16());
-            ending.bytes = uploaded;
             // A disruption budget or a webhook also answers 429, but with a `Status`.
             ending.shed = status == StatusCode::TOO_MANY_REQUESTS
                 && response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));

@@ -7,10 +7,10 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::io::InspectReader;
 
+use crate::catch_up::Replay;
 use crate::downstream::Responder;
 use crate::hold::Hold;
 use crate::relay::Kind;
-use crate::replay::Replay;
 use crate::transfer::Inflow;
 
 /// Copies bytes both ways until both directions have closed, and returns how many came from the server.
@@ -37,5 +37,6 @@ pub(super) async fn run(mut response: Response<Inflow>, mut responder: Responder
         () = give_seats_back => {}
         _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
     }
+    hold.count_bytes(received.load(Ordering::Relaxed));
     received.load(Ordering::Relaxed)
 }

@@ -33,6 +33,8 @@ pub(super) struct Verdict {
     /// The version of the trust that it rests on.
     under: u64,
     until: u64,
+    /// Set if it verifies as a client's, even while its holder cannot be named upstream.
+    pub(super) holder: Option<Arc<User>>,
     pub(super) as_client: Result<Certified, Refusal>,
     /// Set if its holder may name other callers.
     pub(super) as_proxy: Option<Arc<FrontProxies>>,
@@ -63,11 +65,9 @@ impl Certificate {
             user.as_ref().is_ok_and(|user| proxies.allow(&user.name, || trusted.may_be_client(&self.chain)))
                 && proxies.verifier.verify(&self.chain, now).is_ok()
         });
-        let as_client = user.and_then(|user| {
-            let names = verified.and_then(|()| trusted.name(&user))?;
-            Ok((Arc::new(user), Arc::new(names)))
-        });
-        Verdict { as_proxy: as_proxy.cloned(), as_client, until, under }
+        let holder = user.and_then(|user| verified.map(|()| Arc::new(user)));
+        let as_client = holder.clone().and_then(|user| trusted.name(&user).map(|names| (user, Arc::new(names))));
+        Verdict { as_proxy: as_proxy.cloned(), holder: holder.ok(), as_client, until, under }
     }
 
     /// The subject, and when the certificate expires.

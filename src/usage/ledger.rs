@@ -1,0 +1,144 @@
+//! One thread's account of who used what, over the last ten to twenty seconds.
+
+use std::hash::{BuildHasher as _, Hash};
+use std::sync::{Arc, LazyLock};
+
+use http::HeaderValue;
+
+use super::heavy::Heavy;
+use super::report::{Agent, Flow, Level, Report, Row, Shape, Usage};
+use crate::asked::Asked;
+use crate::classify::Classified;
+
+/// Ends a name that was cut.
+pub(crate) const CUT: char = '…';
+const MAX_NAME: usize = 256;
+const MAX_WORD: usize = 96;
+
+/// Whom a request's use is put down to. It does not keep the policy, which a watch may outlive by hours.
+pub(super) struct Payer {
+    asked: Arc<Asked>,
+    /// The schema and the level, with a space between them.
+    class: String,
+    by_namespace: bool,
+}
+
+impl Payer {
+    pub(super) fn of(request: &Classified) -> Self {
+        let (class, asked, flow) = (request.matched(), request.asked.clone(), request.distinguisher());
+        let by_namespace = !flow.is_empty() && flow != asked.user().name && flow == asked.info.namespace();
+        Self { class: [class.schema.as_str(), &class.level].join(" "), by_namespace, asked }
+    }
+
+    pub(super) fn user(&self) -> Cut<'_> {
+        Cut::of(&self.asked.user().name, MAX_NAME)
+    }
+}
+
+/// The start of a name, and whether there was more.
+#[derive(Clone, Copy, Default, Hash)]
+pub(super) struct Cut<'a>(&'a str, bool);
+
+impl<'a> Cut<'a> {
+    fn of(name: &'a str, max: usize) -> Self {
+        Self(&name[..name.floor_char_boundary(max)], name.len() > max)
+    }
+
+    pub(super) fn text(self) -> String {
+        if self.1 { format!("{}{CUT}", self.0) } else { self.0.to_owned() }
+    }
+}
+
+pub(super) fn hash(key: impl Hash) -> u64 {
+    static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+    HASHER.hash_one(key)
+}
+
+type Table<K> = Heavy<(K, Heavy<Shape, 12>), 256>;
+
+/// What was used in one window of time.
+#[derive(Default)]
+pub(super) struct Page {
+    levels: Heavy<String, 1024>,
+    flows: Table<Flow>,
+    agents: Table<Agent>,
+}
+
+impl Page {
+    pub(super) fn add(&mut self, payer: &Payer, usage: Usage) {
+        let (info, user) = (&payer.asked.info, payer.user());
+        let (schema, level) = payer.class.split_once(' ').unwrap_or_default();
+        self.levels.add(hash(level), usage, || level.to_owned());
+
+        let path = if info.is_resource_request() { "" } else { info.path() };
+        let words = [info.verb(), info.api_group(), info.resource(), info.subresource(), path];
+        let words = words.map(|word| Cut::of(word, MAX_WORD));
+        let (namespaced, unbounded) = (!info.namespace().is_empty(), info.is_unbounded());
+        let shape_hash = hash((user, words, namespaced, unbounded));
+        let shape = || {
+            let [verb, api_group, resource, subresource, path] = words.map(Cut::text);
+            Shape { user: user.text(), verb, api_group, resource, subresource, path, namespaced, unbounded }
+        };
+
+        // A schema that has one flow for all, such as `exempt`, is shown by user too: the question is who.
+        let (user, namespace) = if payer.by_namespace {
+            (Cut::default(), Cut::of(info.namespace(), MAX_WORD))
+        } else {
+            (user, Cut::default())
+        };
+        let flow =
+            || Flow { schema: schema.into(), level: level.into(), user: user.text(), namespace: namespace.text() };
+        let (_, shapes) = self.flows.add(hash((&payer.class, user, namespace)), usage, || (flow(), Heavy::default()));
+        shapes.add(shape_hash, usage, shape);
+
+        let agent = payer.asked.user_agent.as_ref().map_or(&[][..], HeaderValue::as_bytes);
+        let name = || Cut::of(&String::from_utf8_lossy(agent), MAX_NAME).text();
+        let (_, shapes) = self.agents.add(hash(agent), usage, || (Agent { name: name() }, Heavy::default()));
+        shapes.add(shape_hash, usage, shape);
+    }
+
+    /// Its amounts, as rates over so many seconds.
+    pub(super) fn report(&self, seconds: f64) -> Report {
+        let level = |(name, usage): (&String, Usage)| Level {
+            name: name.clone(),
+            usage: usage.per(seconds),
+            ..Level::default()
+        };
+        Report {
+            levels: self.levels.iter().map(level).collect(),
+            flows: rows(&self.flows, seconds),
+            user_agents: rows(&self.agents, seconds),
+            ..Report::default()
+        }
+    }
+}
+
+fn rows<K: Clone>(table: &Table<K>, seconds: f64) -> Vec<Row<K>> {
+    let shape =
+        |(shape, usage): (&Shape, Usage)| Row { key: shape.clone(), usage: usage.per(seconds), shapes: Vec::new() };
+    let rows = table.iter().map(|((key, shapes), usage)| Row {
+        key: key.clone(),
+        usage: usage.per(seconds),
+        shapes: shapes.iter().map(shape).collect(),
+    });
+    rows.collect()
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    window: u64,
+    /// The present window, and the one before it.
+    pages: [Page; 2],
+    /// Since the last scrape, under `--metrics-top-users`.
+    pub(super) users: Heavy<String, 1024>,
+}
+
+impl Ledger {
+    pub(super) fn pages_at(&mut self, window: u64) -> &mut [Page; 2] {
+        for _ in 0..window.saturating_sub(self.window).min(2) {
+            self.pages[1] = std::mem::take(&mut self.pages[0]);
+        }
+        self.window = self.window.max(window);
+        &mut self.pages
+    }
+}
