@@ -1,13 +1,13 @@
 //! Applies RequestRules: first what denies, then what caps, and last what spends tokens, so that a refused request
-//! spends none.
+//! spends none. The clock is an argument, so that `sluice replay` can run the same rules in virtual time.
 
 mod buckets;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use governor::clock::MonotonicClock;
+use governor::clock::{self, FakeRelativeClock, MonotonicClock};
 use sluice_flowcontrol::User;
 use sluice_flowcontrol::admission::{self, Action, By, Facts, Key, Mode, RequestRule};
 
@@ -17,15 +17,36 @@ use crate::metrics::{Metrics, Outcome, RuleMetrics};
 use crate::refusal::Refusal;
 use crate::source::Network;
 
-/// In order of name.
+/// Buckets fill by a steady time, and rules expire by the date.
+pub(crate) trait Clock: clock::Clock + Clone {
+    fn date(&self) -> SystemTime;
+}
+
+impl Clock for MonotonicClock {
+    fn date(&self) -> SystemTime {
+        SystemTime::now()
+    }
+}
+
+/// It counts from 1970.
+impl Clock for FakeRelativeClock {
+    fn date(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from(clock::Clock::now(self))
+    }
+}
+
 #[derive(Default)]
-pub(crate) struct Rules(Vec<Arc<Live>>);
+pub(crate) struct Rules<C: Clock = MonotonicClock> {
+    /// In order of name.
+    live: Vec<Arc<Live<C>>>,
+    clock: C,
+}
 
 /// A rule with what it has counted, which lasts for as long as reloads leave the rule unchanged.
-struct Live {
+struct Live<C: Clock> {
     rule: RequestRule,
     caps: Option<Arc<Caps>>,
-    buckets: Option<Buckets>,
+    buckets: Option<Buckets<C>>,
     metrics: Arc<RuleMetrics>,
 }
 
@@ -69,23 +90,29 @@ pub(crate) struct Ruling {
 
 impl Rules {
     pub(crate) fn new(rules: &[RequestRule], previous: &Self, metrics: &Metrics) -> Self {
-        let previous: HashMap<&str, &Arc<Live>> =
-            previous.0.iter().map(|live| (live.rule.name.as_str(), live)).collect();
+        Self::on_clock(rules, previous, metrics, MonotonicClock)
+    }
+}
+
+impl<C: Clock> Rules<C> {
+    pub(crate) fn on_clock(rules: &[RequestRule], previous: &Self, metrics: &Metrics, clock: C) -> Self {
+        let previous: HashMap<&str, &Arc<Live<C>>> =
+            previous.live.iter().map(|live| (live.rule.name.as_str(), live)).collect();
         let live = |rule: &RequestRule| match previous.get(rule.name.as_str()) {
             Some(&live) if live.rule == *rule => live.clone(),
-            _ => Arc::new(Live::new(rule.clone(), metrics.rules.rule(&rule.name))),
+            _ => Arc::new(Live::new(rule.clone(), metrics.rules.rule(&rule.name), clock.clone())),
         };
-        Self(rules.iter().map(live).collect())
+        Self { live: rules.iter().map(live).collect(), clock }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.live.is_empty()
     }
 
     pub(crate) fn judge(&self, case: &Case<'_>) -> Ruling {
-        let now = SystemTime::now();
-        let mut matched: Vec<(&Live, Basis)> =
-            self.0.iter().filter_map(|live| Some((live.as_ref(), live.basis(case, now)?))).collect();
+        let now = self.clock.date();
+        let mut matched: Vec<(&Live<C>, Basis)> =
+            self.live.iter().filter_map(|live| Some((live.as_ref(), live.basis(case, now)?))).collect();
         matched.sort_by_key(|(live, _)| live.stage());
         let mut ruling = Ruling::default();
         // Buckets are first only asked, and none pays unless all of them can.
@@ -104,24 +131,22 @@ impl Rules {
 
     /// The rule that ends this request's stream, if there is one.
     pub(crate) fn closer_of(&self, case: &Case<'_>) -> Option<&str> {
-        let closes = |live: &&Arc<Live>| {
+        let closes = |live: &&Arc<Live<C>>| {
             matches!(live.rule.spec.action, Action::Deny { close_streams: true, .. })
                 && live.is_enforced(case)
-                && live.basis(case, SystemTime::now()).is_some()
+                && live.basis(case, self.clock.date()).is_some()
         };
-        let live = self.0.iter().find(closes)?;
+        let live = self.live.iter().find(closes)?;
         live.metrics.count(Outcome::Closed);
         Some(&live.rule.name)
     }
 }
 
-impl Live {
-    fn new(rule: RequestRule, metrics: Arc<RuleMetrics>) -> Self {
+impl<C: Clock> Live<C> {
+    fn new(rule: RequestRule, metrics: Arc<RuleMetrics>, clock: C) -> Self {
         let (caps, buckets) = match rule.spec.action {
             Action::MaxOpen { limit, .. } => (Some(Caps::new(u32::MAX, limit)), None),
-            Action::RateLimit { per_second, burst, .. } => {
-                (None, Some(Buckets::new(per_second, burst, MonotonicClock)))
-            }
+            Action::RateLimit { per_second, burst, .. } => (None, Some(Buckets::new(per_second, burst, clock))),
             _ => (None, None),
         };
         Self { rule, caps, buckets, metrics }

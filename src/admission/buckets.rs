@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use governor::clock::{Clock, MonotonicClock};
+use governor::clock::Clock;
 use governor::middleware::NoOpMiddleware;
 use governor::nanos::Nanos;
 use governor::state::StateStore;
@@ -16,7 +16,7 @@ use quick_cache::sync::Cache;
 /// Beyond this many keys, one that has been quiet is forgotten and so starts with a full bucket again.
 const MAX_KEYS: usize = 65_536;
 
-pub(super) struct Buckets<C: Clock = MonotonicClock> {
+pub(super) struct Buckets<C: Clock> {
     limiter: RateLimiter<Draw, Store, C, NoOpMiddleware<C::Instant>>,
     hasher: RandomState,
 }

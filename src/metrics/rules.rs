@@ -66,4 +66,8 @@ impl RuleMetrics {
     pub(crate) fn count(&self, outcome: Outcome) {
         self.matches[outcome as usize].inc();
     }
+
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        OUTCOMES.into_iter().zip(self.matches.iter().map(IntCounter::get))
+    }
 }

@@ -13,6 +13,7 @@
 
 pub mod bench;
 mod body;
+mod browser;
 mod client;
 pub mod cloud;
 mod cluster;
@@ -42,6 +43,7 @@ mod user;
 mod wait;
 
 pub use body::BodySender;
+pub use browser::render_page;
 pub use client::{Client, Pending, Protocol, Request};
 pub use cluster::{ApiServer, Cluster, Grant, Kubeadm};
 pub use component::Component;

@@ -2,6 +2,7 @@
 
 mod aws;
 mod azure;
+pub(crate) mod debian;
 
 use std::env;
 use std::fs::{self, File};

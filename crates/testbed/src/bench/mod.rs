@@ -15,6 +15,7 @@ mod nginx;
 mod peers;
 mod policy;
 mod probes;
+mod replay;
 mod report;
 mod route;
 mod rows;
@@ -129,7 +130,13 @@ impl Bench {
             eprintln!("{}, {label}", row.name);
         }
         let stage = &mut self.stage;
-        if let Work::Failover | Work::Cost(_) | Work::NewClaims(_) | Work::ClaimWrites | Work::Claims(_) = work {
+        if let Work::Failover
+        | Work::Cost(_)
+        | Work::NewClaims(_)
+        | Work::ClaimWrites
+        | Work::Claims(_)
+        | Work::Replay(_) = work
+        {
             // These do not use it, and even an idle control plane would share the cores.
             *stage = None;
         }
@@ -152,6 +159,7 @@ impl Bench {
             Work::NewClaims(settled) => claims::promptness(run, settled).await?,
             Work::ClaimWrites => claims::writes(run).await?,
             Work::Claims(count) => claims::footprint(run, count).await?,
+            Work::Replay(events) => replay::measure(run, events).await?,
             Work::Cost(shape) => cost::measure(run, shape).await?,
         };
         columns.push(Column { label, readings });

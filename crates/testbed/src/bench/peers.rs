@@ -3,15 +3,13 @@
 //! They come from the system's apt sources, since conda-forge lacks two of them. The packages are only unpacked, in the
 //! user's cache folder, which takes no root and starts no service.
 
-use std::env;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::process::Scratch;
-use crate::tools::{cache_folder, locate, search_path};
+use crate::tools::{cache_folder, debian, locate, search_path};
 use crate::{Credential, Endpoint, Process, eventually};
 
 /// The one cipher on every hop, so that the proxies do the same work.
@@ -34,10 +32,10 @@ impl Peers {
 
         let missing = PROGRAMS.iter().filter(|(program, _)| locate(&folders, program).is_none());
         let packages: Vec<_> = missing.map(|(_, package)| *package).collect();
-        let advice = "the benchmarks need haproxy, nginx and h2load on PATH. On Debian or Ubuntu, run `apt-get update` \
-                      and try again, or install haproxy, nginx and nghttp2-client";
+        let advice = "the benchmarks need haproxy, nginx and h2load on PATH. On Debian or Ubuntu, \
+                      install haproxy, nginx and nghttp2-client";
         if !packages.is_empty() {
-            unpack(&packages, &unpacked).context(advice)?;
+            debian::unpack(&packages, &unpacked).context(advice)?;
         }
         let [haproxy, nginx, h2load] = PROGRAMS.map(|(program, _)| locate(&folders, program).context(advice));
         Ok(Self { programs: [haproxy?, nginx?, h2load?], unpacked })
@@ -58,36 +56,10 @@ impl Peers {
     fn command(&self, program: &Path, folder: &Scratch) -> Command {
         let mut command = folder.command(program);
         if program.starts_with(&self.unpacked) {
-            let (root, system) = (self.unpacked.display(), format!("{}-linux-gnu", env::consts::ARCH));
-            command.env("LD_LIBRARY_PATH", format!("{root}/usr/lib/{system}:{root}/lib/{system}:{root}/usr/lib"));
+            command.env("LD_LIBRARY_PATH", debian::library_path(&self.unpacked));
         }
         command
     }
-}
-
-/// Unpacks `packages`, and those of their dependencies that the system lacks, under `root`.
-fn unpack(packages: &[&str], root: &Path) -> Result<()> {
-    eprintln!("Installing {} in {}", packages.join(" "), root.display());
-    fs::create_dir_all(root)?;
-    let lock = File::create(root.join("lock"))?;
-    lock.lock()?;
-
-    let plan =
-        output(Command::new("apt-get").args(["install", "--simulate", "--no-install-recommends"]).args(packages))?;
-    let needed = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
-    let downloads = Scratch::new()?;
-    output(Command::new("apt-get").arg("download").args(needed).current_dir(downloads.path()))?;
-    for archive in fs::read_dir(downloads.path())? {
-        output(Command::new("dpkg-deb").arg("--extract").arg(archive?.path()).arg(root))?;
-    }
-    Ok(())
-}
-
-fn output(command: &mut Command) -> Result<String> {
-    let name = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot run {name}"))?;
-    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// Waits for a TLS handshake, and fails with the peer's log if it exits first.

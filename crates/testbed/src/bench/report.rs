@@ -42,6 +42,9 @@ pub(super) enum Metric {
     ControllerCpu,
     ControllerPeak,
     PeakAfterRestart,
+    ReplayTime,
+    EventTime,
+    ReplayPeak,
     FailedProbes,
 }
 
@@ -81,6 +84,9 @@ impl Metric {
             Self::ControllerCpu => "Controller's CPU, ms",
             Self::ControllerPeak => "Controller's peak memory, MiB",
             Self::PeakAfterRestart => "Its peak after a restart, MiB",
+            Self::ReplayTime => "The whole replay, ms",
+            Self::EventTime => "Time per event, µs",
+            Self::ReplayPeak => "Peak memory, MiB",
             Self::FailedProbes => "Failed probes",
         }
     }

@@ -38,6 +38,8 @@ pub(super) enum Work {
     NewClaims(usize),
     ClaimWrites,
     Claims(usize),
+    /// Of this many audit events.
+    Replay(usize),
 }
 
 /// What Sluice's figures are divided by.
@@ -301,6 +303,18 @@ pub(super) const ROWS: &[Row] = &[
         versus: Versus::Itself("Sluice, 5,000", Work::Users(5_000)),
         figures: TENFOLD,
         ..COST
+    },
+    Row {
+        name: "replay",
+        title: "A replay of 1,000,000 audit events, on one thread",
+        work: Work::Replay(1_000_000),
+        versus: Versus::Itself("Sluice, 100,000", Work::Replay(100_000)),
+        figures: &[
+            Figure::must(EventTime, UpTo(10.0, "µs")),
+            Figure::must(ReplayTime, AtMost(12.0)),
+            Figure::must(ReplayPeak, AtMost(1.25)),
+        ],
+        ..SCENARIO
     },
     Row {
         name: "new-claims",

@@ -1,0 +1,210 @@
+//! One gateway in virtual time: its rules, its classifier and its scheduler, with timers in place of a server.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use governor::clock::FakeRelativeClock;
+use sluice_flowcontrol::scheduler::{Arrival, Ending, LevelId, Scheduler, Seats, Shape, Ticket, Verdict};
+use sluice_flowcontrol::{Policy, flow_hash};
+
+use super::event::Time;
+use super::tally::{Account, Class, Tally};
+use super::window::{Request, Step};
+use crate::admission::{Rules, Ruling};
+use crate::caps::Place;
+use crate::metrics::Metrics;
+use crate::settings::BREAK_GLASS_GROUPS;
+
+/// The default of `--request-timeout`. A request waits for a quarter of its time at most.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// The server ends a watch by then, so a stream whose end is not in the log does not stay open for good.
+const LONGEST_STREAM: Duration = Duration::from_secs(3600);
+
+/// A time, and a serial number that breaks ties.
+type TimerKey = (Time, u64);
+
+enum Timer {
+    GiveUp(Ticket),
+    Finish(Ticket),
+    Close(u64),
+}
+
+struct Job {
+    id: u64,
+    account: Account,
+    arrived: Time,
+    work: Duration,
+    open: Option<Duration>,
+    ending: Ending,
+    places: Vec<Place>,
+    give_up: Option<TimerKey>,
+}
+
+pub(super) struct Simulation {
+    pub(super) policy: Policy,
+    pub(super) tally: Tally,
+    /// Where the rules count.
+    pub(super) metrics: Metrics,
+    rules: Rules<FakeRelativeClock>,
+    break_glass_groups: Vec<String>,
+    clock: FakeRelativeClock,
+    now: Time,
+    scheduler: Scheduler<Job>,
+    level_ids: Vec<LevelId>,
+    timers: BTreeMap<TimerKey, Timer>,
+    serial: u64,
+    /// Places under `maxOpen` rules, by request.
+    open: HashMap<u64, (TimerKey, Vec<Place>)>,
+}
+
+impl Simulation {
+    pub(super) fn new(policy: Policy, seats: u32) -> Self {
+        let (metrics, clock) = (Metrics::new(), FakeRelativeClock::default());
+        let mut scheduler = Scheduler::new(Seats::Fixed(seats), 0);
+        Self {
+            rules: Rules::on_clock(policy.rules(), &Rules::default(), &metrics, clock.clone()),
+            break_glass_groups: BREAK_GLASS_GROUPS.map(str::to_owned).into(),
+            level_ids: scheduler.configure(policy.levels(), Duration::ZERO),
+            tally: Tally::new(&policy),
+            now: Time::default(),
+            timers: BTreeMap::new(),
+            serial: 0,
+            open: HashMap::new(),
+            policy,
+            metrics,
+            clock,
+            scheduler,
+        }
+    }
+
+    /// Returns the class of a request that has one.
+    pub(super) fn play(&mut self, step: &Step) -> Option<Class> {
+        match *step {
+            Step::Arrive(ref request) => {
+                self.advance(request.at);
+                self.arrive(request)
+            }
+            Step::Close { id, at } => {
+                self.advance(at);
+                let (timer, _places) = self.open.remove(&id)?;
+                self.timers.remove(&timer);
+                None
+            }
+        }
+    }
+
+    /// Lets the requests that are still waiting or running come to their end.
+    pub(super) fn drain(&mut self) {
+        while let Some((&(at, _), _)) = self.timers.first_key_value() {
+            self.advance(at);
+        }
+    }
+
+    fn arrive(&mut self, request: &Request) -> Option<Class> {
+        let Request { id, ref asked, status, work, open, .. } = *request;
+        let case = asked.case(&self.break_glass_groups, true).filter(|_| !self.rules.is_empty());
+        let Ruling { refusal, level, places, .. } = case.map(|case| self.rules.judge(&case)).unwrap_or_default();
+        if asked.info.bypasses_flow_control() {
+            self.tally.rejected += u64::from(refusal.is_some());
+            self.hold(id, places, open);
+            return None;
+        }
+
+        let (policy, info) = (&self.policy, &asked.info);
+        let schema = policy.classify(asked.user(), info);
+        let detour = level.and_then(|name| policy.levels().iter().position(|level| level.name == name));
+        let class = Class { schema, level: detour.unwrap_or(policy.schemas()[schema].level) };
+        let distinguisher = match policy.distinguisher(schema, asked.user(), info) {
+            "" if detour.is_some() => &asked.real.name,
+            distinguisher => distinguisher,
+        };
+        let account = Account { class, flow: flow_hash(&policy.schemas()[schema].name, distinguisher) };
+        self.tally.arrive(account, distinguisher, self.now);
+        if refusal.is_some() {
+            self.tally.reject(account, "rule", self.now);
+            return Some(class);
+        }
+
+        // A log has no sizes. As with a compressed reply, the time that a list took has to stand for its size.
+        let compressed = info.is_list() || info.replays_state();
+        let ending = Ending { status, complete: true, compressed, ..Ending::default() };
+        let payload = Job { id, account, arrived: self.now, work, open, ending, places, give_up: None };
+        let (level, shape) = (self.level_ids[class.level], Shape::of(info, &[], &[]));
+        let arrival = Arrival { level, flow: account.flow, shape, payload };
+        let ticket = self.scheduler.arrive(arrival, self.now.since_epoch());
+        if let Verdict::Wait { .. } = self.scheduler.verdict(ticket) {
+            let patience = info.timeout().map_or(REQUEST_TIMEOUT, |own| own.min(REQUEST_TIMEOUT)) / 4;
+            self.scheduler.payload_mut(ticket).give_up = Some(self.set(patience, Timer::GiveUp(ticket)));
+        } else {
+            self.carry_out(ticket);
+        }
+        self.settle();
+        Some(class)
+    }
+
+    fn advance(&mut self, to: Time) {
+        while let Some(due) = self.timers.first_entry().filter(|first| first.key().0 <= to) {
+            let ((at, _), timer) = due.remove_entry();
+            self.set_clock(at);
+            match timer {
+                Timer::GiveUp(ticket) => {
+                    self.scheduler.time_out(ticket, at.since_epoch());
+                    self.carry_out(ticket);
+                }
+                Timer::Finish(ticket) => {
+                    let ending = self.scheduler.payload_mut(ticket).ending;
+                    self.scheduler.leave(ticket, ending, at.since_epoch());
+                }
+                Timer::Close(id) => drop(self.open.remove(&id)),
+            }
+            self.settle();
+        }
+        self.set_clock(to);
+    }
+
+    fn set_clock(&mut self, to: Time) {
+        self.clock.advance(to.since(self.now));
+        self.now = to;
+    }
+
+    fn settle(&mut self) {
+        while let Some(ticket) = self.scheduler.next_decided() {
+            self.carry_out(ticket);
+        }
+    }
+
+    /// Acts on the verdict of a request that no longer waits.
+    fn carry_out(&mut self, ticket: Ticket) {
+        let verdict = self.scheduler.verdict(ticket);
+        let job = self.scheduler.payload_mut(ticket);
+        let Job { id, account, arrived, work, open, give_up, .. } = *job;
+        let places = std::mem::take(&mut job.places);
+        give_up.and_then(|timer| self.timers.remove(&timer));
+        match verdict {
+            Verdict::Run { seats } => {
+                self.tally.run(account, self.now.since(arrived), seats, work, self.now);
+                self.set(work, Timer::Finish(ticket));
+                self.hold(id, places, open);
+            }
+            Verdict::Refuse { cause, .. } => {
+                self.tally.reject(account, cause.as_str(), self.now);
+                self.scheduler.leave(ticket, Ending::default(), self.now.since_epoch());
+            }
+            Verdict::Wait { .. } => unreachable!("only decided requests are carried out"),
+        }
+    }
+
+    fn hold(&mut self, id: u64, places: Vec<Place>, open: Option<Duration>) {
+        if !places.is_empty() {
+            let timer = self.set(open.unwrap_or(LONGEST_STREAM), Timer::Close(id));
+            self.open.insert(id, (timer, places));
+        }
+    }
+
+    fn set(&mut self, after: Duration, timer: Timer) -> TimerKey {
+        self.serial += 1;
+        let key = (self.now.after(after), self.serial);
+        self.timers.insert(key, timer);
+        key
+    }
+}
