@@ -17,7 +17,7 @@ DENY_PREFIX = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sluice-testbed/cargo-deny-$
 DENY := $(or $(shell command -v cargo-deny),$(DENY_PREFIX)/bin/cargo-deny)
 CONDA = $(shell command -v micromamba || command -v mamba || command -v conda)
 
-.PHONY: test deny dist demo demo-cloud up bench soak manifests build
+.PHONY: test deny dist demo demo-cloud up bench soak manifests build build-gateway
 
 # Licences, formatting, lints and every test.
 test: deny
@@ -55,7 +55,7 @@ dist:
 	echo $$root.tar.gz
 
 # A noisy and a quiet tenant on a real kube-apiserver, through Sluice and around it.
-demo: build
+demo: build-gateway
 	@$(TESTBED) demo -- $(SERVE)
 
 # Claims become two clusters and a database in a stand-in Google Cloud, and a Workload lands on them.
@@ -63,7 +63,7 @@ demo-cloud: build
 	@$(TESTBED) demo-cloud -- $(SERVE)
 
 # The demo's servers, kept running until Ctrl-C.
-up: build
+up: build-gateway
 	@$(TESTBED) up -- $(SERVE)
 
 # Direct, HAProxy and Sluice in turn, on an otherwise idle machine. BENCH=--help lists the rows.
@@ -83,3 +83,7 @@ manifests:
 
 build:
 	$(CARGO) build --locked --workspace
+
+# The cloud SDKs take longer to compile than all the rest.
+build-gateway:
+	$(CARGO) build --locked --workspace --exclude sluice-controller
