@@ -17,6 +17,9 @@ DENY_PREFIX = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sluice-testbed/cargo-deny-$
 DENY := $(or $(shell command -v cargo-deny),$(DENY_PREFIX)/bin/cargo-deny)
 CONDA = $(shell command -v micromamba || command -v mamba || command -v conda)
 
+# One package at a time, so that each gets the features that `cargo install` gives it and none of its neighbours'.
+build-each = $(foreach package,$(2),$(CARGO) build --locked --profile $(1) --package $(package) &&) true
+
 .PHONY: test deny dist demo demo-cloud up bench soak manifests build build-gateway
 
 # Licences, formatting, lints and every test.
@@ -35,7 +38,7 @@ $(DENY_PREFIX)/bin/cargo-deny:
 
 # A tarball for this machine's platform, in target/dist.
 dist:
-	$(CARGO) build --locked --workspace --profile $(PROFILE) --bin sluice --bin sluice-controller
+	$(call build-each,$(PROFILE),kube-sluice sluice-controller)
 	@set -e; \
 	version=$$($(BINARIES)/sluice --version); \
 	name=sluice-$${version##* }-$$(uname -s | tr A-Z a-z)-$$(uname -m); \
@@ -68,12 +71,12 @@ up: build-gateway
 
 # Direct, HAProxy and Sluice in turn, on an otherwise idle machine. BENCH=--help lists the rows.
 bench:
-	$(CARGO) build --locked --workspace --release
+	$(call build-each,release,kube-sluice sluice-controller sluice-testbed)
 	@$(TARGET)/release/testbed bench $(ROWS) $(BENCH) -- $(SERVE)
 
 # Ten minutes of mixed load, hang-ups, reloads and server restarts. It fails on a panic or a leak.
 soak:
-	$(CARGO) build --locked --workspace --release --bin sluice --bin testbed
+	$(call build-each,release,kube-sluice sluice-testbed)
 	@$(TARGET)/release/testbed soak $(SOAK) -- $(SERVE)
 
 # Copies the CRDs into the chart, and renders deploy/manifests from deploy/helm/examples.

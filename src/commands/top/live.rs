@@ -1,37 +1,27 @@
 //! The terminal: its keys, and a new reading every second.
 
-use std::io::{self, stdout};
+use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use futures_util::{StreamExt as _, stream};
-use ratatui::Terminal;
-use ratatui::backend::CrosstermBackend;
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::replicas::{Reading, Replicas};
 use super::screen::Screen;
 
-/// Gives the terminal back, however the command ends.
-struct Restore;
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        let _ = (crossterm::execute!(stdout(), LeaveAlternateScreen), terminal::disable_raw_mode());
-    }
-}
-
 /// Returns the rule, if the user asked for one.
 pub(super) async fn run(replicas: &Replicas, first: Reading) -> io::Result<Option<String>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    terminal::enable_raw_mode()?;
-    let _restore = Restore;
-    crossterm::execute!(stdout(), EnterAlternateScreen)?;
-    let mut terminal = Terminal::new(CrosstermBackend::new(stdout()))?;
+    let outcome = async { interact(ratatui::try_init()?, replicas, first).await }.await;
+    ratatui::restore();
+    outcome
+}
 
+async fn interact(mut terminal: DefaultTerminal, replicas: &Replicas, first: Reading) -> io::Result<Option<String>> {
+    let mut terminate = signal(SignalKind::terminate())?;
     let (sender, mut events) = mpsc::channel(16);
     std::thread::spawn(move || while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
     let mut readings = pin!(stream::repeat(()).then(async |()| {
@@ -40,7 +30,7 @@ pub(super) async fn run(replicas: &Replicas, first: Reading) -> io::Result<Optio
     }));
     let mut screen = Screen::new(first);
     loop {
-        terminal.draw(|frame| frame.render_widget(&screen, frame.size()))?;
+        terminal.draw(|frame| frame.render_widget(&screen, frame.area()))?;
         tokio::select! {
             _ = terminate.recv() => return Ok(None),
             Some(reading) = readings.next() => screen.update(reading),

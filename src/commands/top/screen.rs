@@ -220,7 +220,7 @@ mod tests {
             let area = Rect::new(0, 0, width, height);
             let mut buffer = Buffer::empty(area);
             screen.render(area, &mut buffer);
-            let shown: String = buffer.content.iter().map(|cell| cell.symbol.as_str()).collect();
+            let shown: String = buffer.content.iter().map(|cell| cell.symbol()).collect();
             assert!(!shown.contains(|c: char| c.is_control() || c == '\u{202e}'), "{shown:?}");
             assert!(
                 width < 80 || shown.matches("12.5       0      0      0").count() == 2 && shown.contains("q quit"),
