@@ -1,5 +1,6 @@
 # Has the API server call `sluice serve --webhook-listen`, for RequestRules with enforcedAt: Webhook.
-# Set the URL, and caBundle to the base64 of the CA behind the gateway's serving certificate.
+# Set the URL, and caBundle to the base64 of the CA behind the gateway's serving certificate. For a self-signed one:
+#   openssl base64 -A -in ~/.local/state/sluice/ca.crt
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:

@@ -1,6 +1,8 @@
 # An AWS account and region, and a class for each claim. docs/cloud-aws.md has every field and the permissions.
+# Set the region and the cluster's roles, subnets and security group, and store a file like ~/.aws/credentials:
 #   kubectl --namespace kube-system create secret generic aws --from-file credentials=./credentials
-# Annotate a class with sluice.dev/default-class: "true" to serve the claims that name none.
+# Once this is applied, have its classes serve the claims that name none, such as those of claims.yaml:
+#   kubectl annotate resourceclass aws-{mysql,postgres,redis,bucket,cluster} sluice.dev/default-class=true
 apiVersion: aws.sluice.dev/v1alpha1
 kind: Provider
 metadata:

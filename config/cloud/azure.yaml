@@ -1,6 +1,9 @@
 # An Azure resource group, a storage account, and a class for each claim. docs/cloud-azure.md has every field and the permissions.
+# Set the subscription, the group and the networks, and store a service principal:
 #   az ad sp create-for-rbac --role Contributor --scopes /subscriptions/SUBSCRIPTION/resourceGroups/sluice > principal.json
 #   kubectl --namespace kube-system create secret generic azure --from-file credentials=principal.json
+# Once this is applied, have its classes serve the claims that name none, such as those of claims.yaml:
+#   kubectl annotate resourceclass azure-{mysql,postgres,redis,bucket,cluster} sluice.dev/default-class=true
 apiVersion: azure.sluice.dev/v1alpha1
 kind: Provider
 metadata:
