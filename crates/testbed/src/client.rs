@@ -75,6 +75,17 @@ impl Client {
         self.request("POST", target)
     }
 
+    pub fn merge_patch(&self, target: &str, patch: &Value) -> Request {
+        self.request("PATCH", target)
+            .header(CONTENT_TYPE.as_str(), "application/merge-patch+json")
+            .body(patch.to_string())
+    }
+
+    /// The JSON of a GET that has to succeed.
+    pub async fn read(&self, target: &str) -> Result<Value> {
+        self.get(target).send().await?.success()?.json()
+    }
+
     pub fn request(&self, method: &str, target: &str) -> Request {
         let mut head = match self.protocol {
             Protocol::Http2 => http::Request::builder().uri(self.endpoint.url() + target),

@@ -18,6 +18,7 @@ pub(crate) use self::setup::cloud_token;
 use crate::client::Client;
 use crate::endpoint::{Credential, Endpoint, Port};
 use crate::kubelet::Kubelet;
+use crate::metrics::Metrics;
 use crate::pki::Pki;
 use crate::process::{Process, Scratch};
 use crate::tools::Tools;
@@ -108,6 +109,11 @@ impl Cluster {
         self.endpoint.client(&self.admin)
     }
 
+    /// The first API server's own metrics.
+    pub async fn metrics(&self) -> Result<Metrics> {
+        Ok(Metrics(self.admin_client().get("/metrics").send().await?.success()?.text()))
+    }
+
     /// Creates `object` in the collection at `path`.
     pub async fn create(&self, path: &str, object: Value) -> Result<Value> {
         let reply = self.admin_client().post(path).json(&object).send().await?;
@@ -125,10 +131,8 @@ impl Cluster {
         let pods = format!("/api/v1/namespaces/{namespace}/pods");
         let spec = json!({"nodeName": NODE, "containers": [{"name": "main", "image": "none"}]});
         self.create(&pods, json!({"metadata": {"name": name}, "spec": spec})).await?;
-        let patch = self.admin_client().request("PATCH", &format!("{pods}/{name}/status"));
-        let patch = patch.header("content-type", "application/merge-patch+json");
-        patch.body(r#"{"status": {"phase": "Running"}}"#).send().await?.success()?;
-        Ok(())
+        let running = json!({"status": {"phase": "Running"}});
+        self.admin_client().merge_patch(&format!("{pods}/{name}/status"), &running).send().await?.success().map(drop)
     }
 
     async fn register_node(&self) -> Result<()> {

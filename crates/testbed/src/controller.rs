@@ -30,7 +30,7 @@ impl Controller {
         for (_, name) in names.lines().filter_map(|line| line.split_once('/')) {
             let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
             eventually(&format!("{name} to be established"), async || {
-                let conditions = admin.get(&path).send().await?.success()?.json()?["status"]["conditions"].take();
+                let conditions = admin.read(&path).await?["status"]["conditions"].take();
                 let mut all = conditions.as_array().into_iter().flatten();
                 ensure!(all.any(|it| it["type"] == "Established" && it["status"] == "True"), "it has {conditions}");
                 Ok(())

@@ -24,13 +24,9 @@ pub struct Daemon {
 impl Daemon {
     /// Waits until `process` listens, and fails with its log if it exits first.
     pub(crate) async fn listening(name: &'static str, mut process: Process, home: Scratch) -> Result<Self> {
-        let listening = eventually(&format!("{name} to listen"), async || {
-            if let Err(exited) = process.ensure_running() {
-                return Ok(Err(exited));
-            }
-            entries(&process, "listening").pop().map(Ok).with_context(|| process.stderr_tail())
-        })
-        .await??;
+        let entry =
+            async |process: &Process| entries(process, "listening").pop().with_context(|| process.stderr_tail());
+        let listening = process.wait_for(&format!("{name} to listen"), entry).await?;
         Ok(Self { admin_port: port_in(&listening, "admin")?, process, home, shows_log: false, name })
     }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::client::Client;
 use crate::daemon::Daemon;
 use crate::endpoint::{Credential, Endpoint};
-use crate::pki::Certificate;
+use crate::pki::{Authority, Certificate};
 use crate::process::{Exit, Process, Scratch};
 
 /// A `sluice serve` that is about to start, in an empty home folder which is also its working folder.
@@ -68,6 +68,13 @@ impl Launch {
     pub fn front_proxy(self, certificate: &Certificate) -> Result<Self> {
         let launch = self.file("proxy.crt", &certificate.pem)?.file("proxy.key", &certificate.key_pem)?;
         Ok(launch.args(["--proxy-client-cert-file", "proxy.crt", "--proxy-client-key-file", "proxy.key"]))
+    }
+
+    /// Serves with `certificate`, which `authority` has signed, from `tls.crt` and `tls.key` in the home folder.
+    pub fn serving(self, certificate: &Certificate, authority: &Authority) -> Result<Self> {
+        let launch = self.file("tls.crt", &certificate.pem)?.file("tls.key", &certificate.key_pem)?;
+        let launch = launch.file("ca.crt", authority.pem())?.signed_by("ca.crt");
+        Ok(launch.args(["--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"]))
     }
 
     /// Loads `text` from `policy.yaml` in the home folder.

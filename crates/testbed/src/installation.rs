@@ -67,8 +67,7 @@ impl Installation {
         let controller = Controller::start(binary, &self.gateway.endpoint, credential, &flags).await?;
         controller.working().await?;
         let (admin, provider) = (self.cluster.admin_client(), format!("{GOOGLE_API}/providers/{PROVIDER}"));
-        eventually("the Provider", async || ensure_settled(&admin.get(&provider).send().await?.success()?.json()?))
-            .await?;
+        eventually("the Provider", async || ensure_settled(&admin.read(&provider).await?)).await?;
         Ok(controller)
     }
 }

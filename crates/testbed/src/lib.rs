@@ -11,6 +11,7 @@
 //!
 //! Everything listens on and dials 127.0.0.1, every wait ends by [`DEADLINE`], and no child outlives this process.
 
+mod accept;
 pub mod bench;
 mod body;
 mod browser;

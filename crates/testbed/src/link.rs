@@ -9,6 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::accept::accept_each;
 use crate::endpoint::{Endpoint, Port};
 
 /// Long enough for the server to read each piece of a preamble by itself.
@@ -60,18 +61,10 @@ impl Link {
     pub async fn mend(&mut self) -> Result<()> {
         self.route.silent.send_replace(false);
         if self.acceptor.is_empty() {
-            self.acceptor.spawn(accept(TcpListener::bind(self.port.address()).await?, self.route.clone()));
+            let (listener, route) = (TcpListener::bind(self.port.address()).await?, self.route.clone());
+            self.acceptor.spawn(accept_each(listener, move |_, client| carry_unless_silent(client, route.clone())));
         }
         Ok(())
-    }
-}
-
-async fn accept(listener: TcpListener, route: Arc<Route>) {
-    let mut connections = JoinSet::new();
-    loop {
-        let Ok((client, _)) = listener.accept().await else { continue };
-        connections.spawn(carry_unless_silent(client, route.clone()));
-        while connections.try_join_next().is_some() {}
     }
 }
 

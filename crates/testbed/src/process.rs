@@ -139,6 +139,19 @@ impl Process {
         .await
     }
 
+    /// As [`eventually`], but fails at once, with the end of the child's standard error, if that exits.
+    pub(crate) async fn wait_for<T>(
+        &mut self,
+        what: &str,
+        mut attempt: impl AsyncFnMut(&Self) -> Result<T>,
+    ) -> Result<T> {
+        eventually(what, async || match self.ensure_running() {
+            Ok(()) => attempt(self).await.map(Ok),
+            Err(exited) => Ok(Err(exited)),
+        })
+        .await?
+    }
+
     /// Sends a signal, named as for `kill -s`.
     pub fn signal(&mut self, signal: &str) -> Result<()> {
         self.ensure_running()?;

@@ -12,7 +12,6 @@ use crate::endpoint::{Port, loopback};
 use crate::gateway::Gateway;
 use crate::process::{Exit, Process, Scratch};
 use crate::tools::Tools;
-use crate::wait::eventually;
 
 pub struct Prometheus {
     _process: Process,
@@ -33,11 +32,8 @@ impl Prometheus {
         folder.write("prometheus.yml", config.to_string())?;
         let listen = format!("--web.listen-address={}", port.address());
         let mut process = Process::spawn(folder.command(Tools::prometheus()?).arg(listen))?;
-        eventually("Prometheus to be ready", async || match process.ensure_running() {
-            Ok(()) => get_plain(port.number(), "/-/ready").await?.success().map(|_| Ok(())),
-            exited => Ok(exited),
-        })
-        .await??;
+        let is_ready = async |_: &Process| get_plain(port.number(), "/-/ready").await?.success();
+        process.wait_for("Prometheus to be ready", is_ready).await?;
         Ok(Self { _process: process, port, _folder: folder })
     }
 

@@ -15,11 +15,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
+use crate::accept::accept_each;
 use crate::body::Body;
 use crate::client::Client;
 use crate::endpoint::{Credential, Endpoint, loopback};
@@ -118,18 +119,14 @@ impl Hold {
 }
 
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, state: Arc<State>) {
-    let mut connections = JoinSet::new();
-    loop {
-        let Ok((socket, _)) = listener.accept().await else { continue };
-        let (acceptor, state) = (acceptor.clone(), state.clone());
-        connections.spawn(async move {
-            socket.set_nodelay(true)?;
-            let tls = TokioIo::new(acceptor.accept(socket).await?);
-            let service = service_fn(move |request| forward(state.clone(), request));
-            anyhow::Ok(http1::Builder::new().serve_connection(tls, service).await?)
-        });
-        while connections.try_join_next().is_some() {}
-    }
+    accept_each(listener, move |_, socket| serve(socket, acceptor.clone(), state.clone())).await;
+}
+
+async fn serve(socket: TcpStream, acceptor: TlsAcceptor, state: Arc<State>) -> Result<()> {
+    socket.set_nodelay(true)?;
+    let tls = TokioIo::new(acceptor.accept(socket).await?);
+    let service = service_fn(move |request| forward(state.clone(), request));
+    Ok(http1::Builder::new().serve_connection(tls, service).await?)
 }
 
 async fn forward(state: Arc<State>, request: Request<Incoming>) -> Result<Response<Body>> {

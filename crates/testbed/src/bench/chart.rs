@@ -3,7 +3,7 @@
 //! It has no background and only middle tones, so that one file reads on light and dark pages.
 
 use super::probes::TIMEOUT;
-use super::report::{Column, Metric};
+use super::readings::{Column, Metric};
 
 const WIDTH: f64 = 800.0;
 const HEIGHT: f64 = 360.0;

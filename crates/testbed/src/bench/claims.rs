@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::time::{interval, sleep};
 
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::{Run, usage};
 use crate::cloud::Match;
 use crate::installation::{CLOUD_API, Installation, cloud_object};

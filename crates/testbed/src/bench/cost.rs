@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::haproxy::Queues;
 use super::nginx::{self, Nginx};
 use super::peers::{CIPHER, Peers};
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::route::{Route, Server, one_thread};
 use super::{Run, usage};
 use crate::process::Scratch;
@@ -85,7 +85,10 @@ async fn h2load(route: &Route, replies: Replies, duration: Duration) -> Result<u
 
 /// Replaces the default policy with `count` schemas, of which only the last matches the load.
 pub(super) fn flow_schemas(launch: Launch, count: usize) -> Result<Launch> {
-    let object = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let object = |kind: &str, name: &str, spec: Value| {
+        let version = "flowcontrol.apiserver.k8s.io/v1";
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+    };
     let limited = json!({"nominalConcurrencyShares": 100, "limitResponse": {"type": "Queue", "queuing": {}}});
     let level = object("PriorityLevelConfiguration", "tenants", json!({"type": "Limited", "limited": limited}));
     let group = |name: &str| json!({"kind": "Group", "group": {"name": name}});

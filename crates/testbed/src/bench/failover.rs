@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Run;
 use super::haproxy::Queues;
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::route::{Route, Server};
 use crate::load::{Probe, Tally};
 use crate::{ApiServer, Cluster, Endpoint, Gateway, Grant, in_time};
@@ -28,7 +28,7 @@ pub(super) async fn measure(run: Run<'_>) -> Result<Readings> {
     cluster.permit("system:serviceaccount:default:reader", &["get"], &["namespaces"]).await?;
     let mut second = cluster.add_apiserver().await?;
     let upstreams = [&cluster.endpoint, &second.endpoint].map(|server| format!("--upstream={}", server.url()));
-    let server = Server { endpoint: &cluster.endpoint, ca: &cluster.pki.ca, gateway_credential: &gateway_credential };
+    let server = Server::of(&cluster, &gateway_credential);
     let route = Route::open(run, server, Queues::PerToken, |launch| Ok(launch.args(upstreams))).await?;
     let Route::Sluice(gateway) = &route else { anyhow::bail!("only Sluice says which servers it uses") };
 

@@ -6,12 +6,12 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::probes::{self, Kind, Probes};
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::route::Route;
 use super::stage::Stage;
 use super::{Run, usage};
 use crate::load::{Flood, Meter, Probe, drain};
-use crate::{Client, Credential, Endpoint, Metrics, Request};
+use crate::{Client, Credential, Endpoint, Request};
 
 const CONNECTIONS: usize = 4;
 const IDLE_SPELL: Duration = Duration::from_secs(5);
@@ -71,7 +71,7 @@ pub(super) async fn measure(stage: &Stage, run: Run<'_>, shape: Shape) -> Result
     let mut readings = probes.readings();
     if shape.accounts == 0 {
         // By the server's own count: a direct request fails its authentication, and ours ask it for a review.
-        let metrics = Metrics(stage.cluster.admin_client().get("/metrics").send().await?.success()?.text());
+        let metrics = stage.cluster.metrics().await?;
         let checked = metrics.sum("authentication_attempts", &[("result", "error")])
             + metrics.sum("apiserver_request_total", &[("resource", "tokenreviews")]);
         readings = readings.with(Metric::Reached, checked / run.duration.as_secs_f64());

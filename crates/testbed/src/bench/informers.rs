@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::Run;
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::stage::Stage;
 use crate::{Client, Streaming};
 

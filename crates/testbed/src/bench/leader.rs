@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Run;
 use super::haproxy::Queues;
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::route::{Route, Server};
 use crate::{Cluster, Controller, Grant, in_time};
 
@@ -22,7 +22,7 @@ pub(super) async fn measure(run: Run<'_>) -> Result<Readings> {
     let (cluster, binary) = (Cluster::start().await?, run.sluice.binary.with_file_name("sluice-controller"));
     Controller::install_crds(&binary, &cluster).await?;
     let gateway_credential = &cluster.gateway_credential(Grant::Reviews).await?;
-    let server = Server { endpoint: &cluster.endpoint, ca: &cluster.pki.ca, gateway_credential };
+    let server = Server::of(&cluster, gateway_credential);
     let route = Route::open(run, server, Queues::PerToken, Ok).await?;
     let start = async || Controller::start(&binary, route.endpoint(), &cluster.admin, &[""; 0]).await;
 

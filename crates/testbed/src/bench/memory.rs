@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::haproxy::Queues;
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::route::{Route, Server, one_thread};
 use super::stage::{SMALL_LIST, Stage};
 use super::{Run, informers, usage};

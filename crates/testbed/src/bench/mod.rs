@@ -15,26 +15,32 @@ mod nginx;
 mod peers;
 mod policy;
 mod probes;
+mod readings;
 mod replay;
 mod report;
 mod route;
+mod row;
 mod rows;
 mod stage;
 mod stalls;
+mod target;
 mod usage;
 mod webhook;
 
 use std::fs;
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::value_parser;
+use futures_util::FutureExt;
 
-use self::report::Column;
+use self::readings::Column;
 use self::route::{Path, Sluice};
-use self::rows::{ROWS, Row, Versus, Work};
+use self::row::{Row, Versus, Work};
+use self::rows::ROWS;
 use self::stage::Stage;
 
 #[derive(clap::Args)]
@@ -60,7 +66,9 @@ fn row_names() -> PossibleValuesParser {
     PossibleValuesParser::new(ROWS.iter().map(|row| PossibleValue::new(row.name).help(row.title)))
 }
 
-/// Fails if a row could not be measured. A missed target is only reported, because a busy machine can cause one.
+/// Prints each row as it ends. If something could not be measured it fails, but only after trying all the rest.
+///
+/// A missed target is only reported, because a busy machine can cause one.
 pub async fn run(options: Options, binary: &std::path::Path, serve_flags: &[String]) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the benchmarks read CPU time and memory from /proc, and so need Linux");
     ensure!(binary.is_file(), "there is no gateway at {}: build it, or name it with --sluice", binary.display());
@@ -72,27 +80,16 @@ pub async fn run(options: Options, binary: &std::path::Path, serve_flags: &[Stri
     }
 
     let sluice = Sluice { binary: binary.to_owned(), flags: serve_flags.to_vec() };
-    let mut bench = Bench { options, sluice, stage: None };
-    let (start, mut missed, mut broken) = (Instant::now(), Vec::new(), Vec::new());
+    let mut bench = Bench { options, sluice, stage: None, missed: Vec::new(), failed: Vec::new() };
+    let start = Instant::now();
     for row in rows {
-        println!("### {}: {}\n", row.name, row.title);
-        match bench.row(row).await {
-            Ok(columns) if columns.is_empty() => println!("It has none of the chosen paths.\n"),
-            Ok(columns) => {
-                println!("{}", report::table(row.figures, &columns));
-                missed.extend(report::missed(row.figures, &columns).map(|figure| format!("{}: {figure}", row.name)));
-                bench.draw(row, &columns)?;
-            }
-            Err(error) => {
-                println!("Failed: {error:#}\n");
-                broken.push(row.name);
-            }
-        }
+        bench.row(row).await;
     }
+    let Bench { missed, failed, .. } = bench;
     let (cores, seconds) = (std::thread::available_parallelism()?, start.elapsed().as_secs());
     println!("That took {seconds} s on {cores} cores. Musts missed, of those that were judged: {}", missed.len());
     missed.iter().for_each(|figure| println!("- {figure}"));
-    ensure!(broken.is_empty(), "could not measure {}", broken.join(", "));
+    ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
     Ok(())
 }
 
@@ -110,17 +107,39 @@ struct Bench {
     sluice: Sluice,
     /// Started by the first row that needs it.
     stage: Option<Stage>,
+    missed: Vec<String>,
+    failed: Vec<String>,
 }
 
 impl Bench {
-    async fn row(&mut self, row: &Row) -> Result<Vec<Column>> {
+    async fn row(&mut self, row: &Row) {
+        println!("### {}: {}\n", row.name, row.title);
+        let mut runs = row.runs();
+        runs.retain(|(_, path, _)| self.options.paths.contains(path));
+        if runs.is_empty() {
+            println!("It has none of the chosen paths.\n");
+        }
         let mut columns = Vec::new();
-        for (label, path, work) in row.runs() {
-            if self.options.paths.contains(&path) {
-                columns.extend(self.measure(row, label, path, work).await.context(label)?);
+        for (label, path, work) in runs {
+            // A stand-in cloud panics at traffic that the real one would not take. Unwinding stops the run's servers.
+            let outcome = AssertUnwindSafe(self.measure(row, label, path, work)).catch_unwind().await;
+            match outcome.unwrap_or_else(|_| Err(anyhow!("it panicked, and said why on standard error"))) {
+                Ok(measured) => columns.extend(measured),
+                Err(error) => self.fail(row, label, &error),
             }
         }
-        Ok(columns)
+        if !columns.is_empty() {
+            println!("{}", report::table(row.figures, &columns));
+        }
+        self.missed.extend(report::missed(row.figures, &columns).map(|figure| format!("{}: {figure}", row.name)));
+        if let Err(error) = self.draw(row, &columns) {
+            self.fail(row, "chart", &error);
+        }
+    }
+
+    fn fail(&mut self, row: &Row, part: &str, error: &anyhow::Error) {
+        println!("Failed ({part}): {error:#}\n");
+        self.failed.push(format!("{} ({part})", row.name));
     }
 
     async fn measure(&mut self, row: &Row, label: &'static str, path: Path, work: Work) -> Result<Vec<Column>> {
@@ -130,14 +149,8 @@ impl Bench {
             eprintln!("{}, {label}", row.name);
         }
         let stage = &mut self.stage;
-        if let Work::Failover
-        | Work::Cost(_)
-        | Work::NewClaims(_)
-        | Work::ClaimWrites
-        | Work::Claims(_)
-        | Work::Replay(_) = work
-        {
-            // These do not use it, and even an idle control plane would share the cores.
+        if !work.uses_stage() {
+            // Even an idle control plane would share the cores.
             *stage = None;
         }
         let mut columns = Vec::new();
@@ -173,5 +186,22 @@ impl Bench {
             println!("The chart is in {}.\n", file.display());
         }
         Ok(())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failed_measurement_stops_neither_its_row_nor_the_next() {
+        let rows = ["tenfold-watches", "tenfold-users"].map(String::from).into();
+        let options = Options { rows, seconds: None, paths: vec![Path::Sluice], verbose: false, chart: PathBuf::new() };
+        let error = run(options, "/bin/false".as_ref(), &[]).await.expect_err("that is no gateway");
+        assert_eq!(
+            error.to_string(),
+            "these failed: tenfold-watches (Sluice, 5,000), tenfold-watches (Sluice), \
+             tenfold-users (Sluice, 5,000), tenfold-users (Sluice)"
+        );
     }
 }

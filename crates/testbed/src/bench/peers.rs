@@ -9,8 +9,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::process::Scratch;
-use crate::tools::{cache_folder, debian, locate, search_path};
-use crate::{Credential, Endpoint, Process, eventually};
+use crate::tools::{cache, debian, locate, search_path};
+use crate::{Credential, Endpoint, Process};
 
 /// The one cipher on every hop, so that the proxies do the same work.
 pub(super) const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
@@ -25,7 +25,7 @@ pub(super) struct Peers {
 
 impl Peers {
     pub(super) fn find() -> Result<Self> {
-        let unpacked = cache_folder()?.join("peers");
+        let unpacked = cache::folder()?.join("peers");
         let mut folders = search_path();
         // Debian leaves the first off an ordinary user's PATH.
         folders.extend(["/usr/sbin".into(), unpacked.join("usr/sbin"), unpacked.join("usr/bin")]);
@@ -35,6 +35,8 @@ impl Peers {
         let advice = "the benchmarks need haproxy, nginx and h2load on PATH. On Debian or Ubuntu, \
                       install haproxy, nginx and nghttp2-client";
         if !packages.is_empty() {
+            let _lock = cache::lock()?;
+            eprintln!("Installing {} in {}", packages.join(" "), unpacked.display());
             debian::unpack(&packages, &unpacked).context(advice)?;
         }
         let [haproxy, nginx, h2load] = PROGRAMS.map(|(program, _)| locate(&folders, program).context(advice));
@@ -65,9 +67,5 @@ impl Peers {
 /// Waits for a TLS handshake, and fails with the peer's log if it exits first.
 pub(super) async fn await_listening(process: &mut Process, endpoint: &Endpoint) -> Result<()> {
     let client = endpoint.client(&Credential::Anonymous);
-    eventually("a peer to listen", async || match process.ensure_running() {
-        Ok(()) => client.connect().await.map(|_| Ok(())),
-        exited => Ok(exited),
-    })
-    .await?
+    process.wait_for("a peer to listen", async |_| client.connect().await.map(drop)).await
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Run;
 use super::haproxy::Queues;
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::route::{Route, Server};
 use crate::{Client, Cluster, Grant, Kubectl, Reply, eventually, in_time};
 
@@ -35,7 +35,7 @@ pub(super) async fn measure(run: Run<'_>) -> Result<Readings> {
         .await?;
     cluster.permit(&account, &["patch"], &["requestrules/status"]).await?;
     cluster.permit("alice", &["list"], &["configmaps"]).await?;
-    let server = Server { endpoint: &cluster.endpoint, ca: &cluster.pki.ca, gateway_credential };
+    let server = Server::of(&cluster, gateway_credential);
     let route = Route::open(run, server, Queues::PerToken, |launch| Ok(launch.args(["--policy-from-cluster"]))).await?;
     let alice = route.endpoint().client(&cluster.alice);
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::{BoxFuture, join_all};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Mutex, oneshot};
 
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::stage::{BIG_LIST, SMALL_LIST, Stage};
 use crate::load::{Meter, Outcome, Probe, drain};
-use crate::{Client, Credential, Endpoint, Request};
+use crate::{Client, Credential, Endpoint};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const INTERVAL: Duration = Duration::from_millis(200);
@@ -50,7 +50,7 @@ pub(super) const LEASE: Kind = Kind {
     interval: INTERVAL,
     attempt: |caller| {
         let patch = json!({"spec": {"leaseTransitions": serial()}});
-        Box::pin(drain(merge_patch(&caller.client, MANAGER_LEASE, &patch), None))
+        Box::pin(drain(caller.client.merge_patch(MANAGER_LEASE, &patch), None))
     },
 };
 
@@ -77,7 +77,7 @@ struct Caller {
 
 async fn renew(caller: Caller, target: &str) -> Result<Outcome> {
     let _alone = caller.renewing.lock().await;
-    let mut lease = caller.client.get(target).send().await?.success()?.json()?;
+    let mut lease = caller.client.read(target).await?;
     lease["spec"]["leaseTransitions"] = serial().into();
     drain(caller.client.request("PUT", target).json(&lease), None).await
 }
@@ -86,10 +86,6 @@ async fn renew(caller: Caller, target: &str) -> Result<Outcome> {
 pub(super) fn serial() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-pub(super) fn merge_patch(client: &Client, target: &str, patch: &Value) -> Request {
-    client.request("PATCH", target).header("content-type", "application/merge-patch+json").body(patch.to_string())
 }
 
 /// Probes of one path, each kind on a connection of its own.

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::report::{Metric, Readings};
+use super::readings::{Metric, Readings};
 use super::{Run, usage};
-use crate::Process;
 use crate::process::Scratch;
+use crate::{Process, in_time};
 
 const USERS: usize = 2000;
 const POLL: Duration = Duration::from_millis(5);
@@ -22,12 +22,7 @@ pub(super) async fn measure(run: Run<'_>, events: usize) -> Result<Readings> {
     let start = Instant::now();
     let mut process =
         Process::spawn(folder.command(&run.sluice.binary).args(["replay", "--output=json", "audit.log"]))?;
-    let mut peak = 0.0;
-    // A process that has ended has no memory to show.
-    while let Ok(so_far) = usage::peak_mib(process.id()) {
-        peak = so_far;
-        tokio::time::sleep(POLL).await;
-    }
+    let peak = in_time("the replay to end", peak_until_exit(&process)).await?;
     let took = start.elapsed();
     let report: Value = serde_json::from_str(&process.exit().await?.success()?)?;
     ensure!(report["requests"] == events, "it counted {} of {events} requests", report["requests"]);
@@ -35,6 +30,16 @@ pub(super) async fn measure(run: Run<'_>, events: usize) -> Result<Readings> {
         .with_time(Metric::ReplayTime, Some(took))
         .with(Metric::EventTime, took.as_secs_f64() * 1e6 / events as f64)
         .with(Metric::ReplayPeak, peak))
+}
+
+async fn peak_until_exit(process: &Process) -> f64 {
+    let mut peak = 0.0;
+    // A process that has ended has no memory to show.
+    while let Ok(so_far) = usage::peak_mib(process.id()) {
+        peak = so_far;
+        tokio::time::sleep(POLL).await;
+    }
+    peak
 }
 
 /// A thousand requests a second, of which a tenth are slow lists. Each has one event, the dearest case.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::haproxy::{Haproxy, Queues};
-use crate::{Authority, Credential, Endpoint, Gateway, Launch};
+use crate::{Authority, Cluster, Credential, Endpoint, Gateway, Launch};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Path {
@@ -35,6 +35,12 @@ pub(super) struct Server<'a> {
     pub(super) endpoint: &'a Endpoint,
     pub(super) ca: &'a Authority,
     pub(super) gateway_credential: &'a Credential,
+}
+
+impl<'a> Server<'a> {
+    pub(super) fn of(cluster: &'a Cluster, gateway_credential: &'a Credential) -> Self {
+        Self { endpoint: &cluster.endpoint, ca: &cluster.pki.ca, gateway_credential }
+    }
 }
 
 /// A path that is open, through a proxy that has just started. Dropping it stops the proxy.

@@ -3,78 +3,13 @@
 use super::cost::{self, Replies};
 use super::flood::{Shape, Turn};
 use super::probes::{LEASE, MANAGER_RENEWAL, NEIGHBOUR, OWN_RENEWAL};
-use super::report::Bound::{AtLeast, AtMost, Fraction, UpTo, Within, Zero};
-use super::report::Figure;
-use super::report::Metric::*;
-use super::route::Path;
+use super::readings::Metric::*;
+use super::row::{Row, Versus, Work};
 use super::stage::{BIG_LIST, LIST_BYTES};
+use super::target::Bound::{AtLeast, AtMost, Fraction, UpTo, Within, Zero};
+use super::target::Figure;
 use super::webhook;
 use crate::{Client, Request};
-
-pub(super) struct Row {
-    pub(super) name: &'static str,
-    pub(super) title: &'static str,
-    pub(super) work: Work,
-    pub(super) versus: Versus,
-    pub(super) seconds: u64,
-    pub(super) figures: &'static [Figure],
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Work {
-    Flood(Shape),
-    /// The flood goes straight to the server, and the probes go both ways at once.
-    Bypass(Shape),
-    Stalls,
-    Informers,
-    Policy,
-    Failover,
-    Leader,
-    Cost(Replies),
-    Watches(usize),
-    StandInWatches(usize),
-    Users(usize),
-    /// Beside this many that are settled.
-    NewClaims(usize),
-    ClaimWrites,
-    Claims(usize),
-    /// Of this many audit events.
-    Replay(usize),
-}
-
-/// What Sluice's figures are divided by.
-#[derive(Clone, Copy)]
-pub(super) enum Versus {
-    Direct,
-    /// Direct, with HAProxy shown beside it and a chart of the three.
-    DirectAndHaproxy,
-    Haproxy,
-    /// Sluice itself under other work, with a label for that.
-    Itself(&'static str, Work),
-    /// The work brings its own comparison.
-    Nothing,
-}
-
-impl Row {
-    /// The label, path and work of each measurement, with Sluice's last.
-    pub(super) fn runs(&self) -> Vec<(&'static str, Path, Work)> {
-        let over = |path: Path| (path.label(), path, self.work);
-        let mut runs = match self.versus {
-            Versus::Direct => vec![over(Path::Direct)],
-            Versus::DirectAndHaproxy => vec![over(Path::Direct), over(Path::Haproxy)],
-            Versus::Haproxy => vec![over(Path::Haproxy)],
-            Versus::Itself(label, work) => vec![(label, Path::Sluice, work)],
-            Versus::Nothing => vec![],
-        };
-        runs.push(over(Path::Sluice));
-        runs
-    }
-
-    pub(super) fn needs_peers(&self, paths: &[Path]) -> bool {
-        let needs = |path, work| path == Path::Haproxy || matches!(work, Work::Cost(_));
-        self.runs().into_iter().any(|(_, path, work)| paths.contains(&path) && needs(path, work))
-    }
-}
 
 const LISTS: Shape = Shape {
     request: |client, _| client.get(BIG_LIST),

@@ -10,7 +10,7 @@ use super::Run;
 use super::haproxy::Queues;
 use super::route::{Route, Server};
 use super::webhook;
-use crate::{Cluster, Credential, Grant, Metrics, Upstream, eventually};
+use crate::{Cluster, Credential, Grant, Upstream, eventually};
 
 const OBJECTS: usize = 2000;
 const OBJECT_BYTES: usize = 10 * 1024;
@@ -34,19 +34,18 @@ pub(super) struct Stage {
 impl Stage {
     /// The stage in `slot`, set if need be, with a new API server: its peak memory and its queues are this run's own.
     pub(super) async fn fresh(slot: &mut Option<Self>) -> Result<&Self> {
-        let mut stage = match slot.take() {
-            Some(stage) => stage,
-            None => Self::set().await?,
-        };
-        stage.cluster.restart_apiserver().await?;
-        stage.await_count().await?;
-        tokio::time::sleep(SETTLING).await;
-        Ok(slot.insert(stage))
+        if let Some(stage) = slot.take() {
+            match stage.with_new_server().await {
+                Ok(stage) => return Ok(slot.insert(stage)),
+                // What an earlier run did to it must not cost this one.
+                Err(error) => eprintln!("Starting a new cluster, because the last one failed: {error:#}"),
+            }
+        }
+        Ok(slot.insert(Self::set().await?.with_new_server().await?))
     }
 
     pub(super) fn server(&self) -> Server<'_> {
-        let Self { cluster, gateway_credential, .. } = self;
-        Server { endpoint: &cluster.endpoint, ca: &cluster.pki.ca, gateway_credential }
+        Server::of(&self.cluster, &self.gateway_credential)
     }
 
     /// Sluice with no flags, or HAProxy tuned by hand.
@@ -78,11 +77,17 @@ impl Stage {
         Ok(Self { cluster, noisy, neighbour, gateway_credential, _webhook })
     }
 
+    async fn with_new_server(mut self) -> Result<Self> {
+        self.cluster.restart_apiserver().await?;
+        self.await_count().await?;
+        tokio::time::sleep(SETTLING).await;
+        Ok(self)
+    }
+
     /// Until it has counted the objects the server holds no list back, which is not the server that people run.
     async fn await_count(&self) -> Result<()> {
-        let admin = self.cluster.admin_client();
         eventually("the API server to count its ConfigMaps", async || {
-            let metrics = Metrics(admin.get("/metrics").send().await?.success()?.text());
+            let metrics = self.cluster.metrics().await?;
             // The second replaces the first from 1.34 on.
             let counts = ["apiserver_storage_objects", "apiserver_resource_objects"]
                 .map(|name| metrics.sum(name, &[("resource", "configmaps")]));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::probes::{NEIGHBOUR_LIST, Probes};
-use super::report::Readings;
+use super::readings::Readings;
 use super::stage::{BIG_LIST, Stage};
 use super::{Run, flood};
 use crate::load::Meter;
@@ -19,11 +19,11 @@ pub(super) async fn measure(stage: &Stage, run: Run<'_>) -> Result<Readings> {
     let route = stage.route(run).await?;
     // A connection each, so that one stalled stream does not keep the others from starting.
     let noisy = || route.endpoint().client(&stage.noisy[0]);
-    let mut held = (Vec::new(), Vec::new());
+    let mut uploads = Vec::new();
     for number in 0..EACH {
-        held.0.push(stalled_upload(&noisy(), number % 2 == 0).await?);
+        uploads.push(stalled_upload(&noisy(), number % 2 == 0).await?);
     }
-    held.1.extend((0..EACH).map(|_| noisy().get(BIG_LIST).start()));
+    let _unread_lists: Vec<_> = (0..EACH).map(|_| noisy().get(BIG_LIST).start()).collect();
 
     let (probes, no_flood) = (Probes::new(stage, route.endpoint(), &[NEIGHBOUR_LIST]), Meter::default());
     let (probed, ()) = tokio::join!(

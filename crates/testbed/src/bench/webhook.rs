@@ -7,7 +7,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::flood::Turn;
-use super::probes::merge_patch;
 use crate::{Client, Cluster, Request, Upstream};
 
 /// One for each writer, so that no write is retried after a conflict.
@@ -45,5 +44,5 @@ pub(super) async fn install(cluster: &Cluster) -> Result<Upstream> {
 
 pub(super) fn write(client: &Client, turn: Turn) -> Request {
     let target = format!("/api/v1/namespaces/{NAMESPACE}/configmaps/item-{}", turn.worker);
-    merge_patch(client, &target, &json!({"data": {"serial": turn.serial.to_string()}}))
+    client.merge_patch(&target, &json!({"data": {"serial": turn.serial.to_string()}}))
 }

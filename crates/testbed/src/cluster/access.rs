@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, text};
 use crate::endpoint::Credential;
+use crate::user::User;
 use crate::wait::eventually;
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
@@ -20,6 +21,11 @@ pub enum Grant {
 }
 
 impl Cluster {
+    /// Makes a client certificate that stands for `user`.
+    pub fn certificate(&self, user: &User) -> Result<Credential> {
+        Ok(Credential::Certificate(self.pki.ca.client(user)?))
+    }
+
     /// Creates a service account and returns a token for it.
     pub async fn service_account(&self, namespace: &str, name: &str) -> Result<Credential> {
         let accounts = format!("/api/v1/namespaces/{namespace}/serviceaccounts");

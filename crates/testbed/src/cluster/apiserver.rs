@@ -8,7 +8,6 @@ use anyhow::Result;
 use crate::endpoint::{Credential, Endpoint, Port};
 use crate::process::{Process, Scratch};
 use crate::tools::Tools;
-use crate::wait::eventually;
 
 /// It is also its [`Process`], so `signal("STOP")` freezes it and `signal("CONT")` thaws it. It is killed on drop.
 pub struct ApiServer {
@@ -62,17 +61,14 @@ impl ApiServer {
             "/api/v1/namespaces/default",
             "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication",
         ];
-        eventually("kube-apiserver to be ready", async || {
-            if let Err(exited) = self.process.ensure_running() {
-                return Ok(Err(exited));
-            }
+        let is_ready = async |_: &Process| {
             let client = self.endpoint.client(&self.admin);
             for path in paths {
                 client.get(path).send().await?.success()?;
             }
-            Ok(Ok(()))
-        })
-        .await?
+            anyhow::Ok(())
+        };
+        self.process.wait_for("kube-apiserver to be ready", is_ready).await
     }
 }
 

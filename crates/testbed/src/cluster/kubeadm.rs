@@ -63,7 +63,7 @@ impl Kubeadm {
 
 /// Runs the phases of `kubeadm init` that only write files.
 async fn init(folder: &Scratch, pki_dir: &Path) -> Result<()> {
-    let program = Tools::kube_scheduler()?.with_file_name("kubeadm");
+    let program = Tools::kubeadm()?;
     let kubeadm = async |arguments: &str| {
         let mut command = folder.command(&program);
         command.args(arguments.split(' ')).env("KUBEADM_INIT_DRYRUN_DIR", folder.path());

@@ -44,22 +44,19 @@ impl Stage {
             cluster.permit(user, &verbs, &["configmaps", "pods", "pods/log", "pods/exec"]).await?;
         }
         let by_token = cluster.service_account("default", "tenant").await?;
-        let certified = |name| cluster.pki.ca.client(&User::named(name)).map(Credential::Certificate);
+        let certified = |name| cluster.certificate(&User::named(name));
         let own =
             [cluster.gateway_credential(Grant::Reviews).await?, cluster.gateway_credential(Grant::Reviews).await?];
         let second = cluster.add_apiserver().await?;
 
-        let (upstreams, serving) = ([cluster.endpoint.clone(), second.endpoint.clone()], cluster.pki.ca.serving()?);
+        let upstreams = [cluster.endpoint.clone(), second.endpoint.clone()];
         let gateway = Launch::new(sluice)?
             .upstream(&cluster.endpoint, &own[0])?
             .front_proxy(&cluster.pki.front_proxy_client()?)?
             .policy(&policy(0))?
             .file("sluice.yaml", configuration(&upstreams))?
-            .file("tls.crt", serving.pem)?
-            .file("tls.key", serving.key_pem)?
-            .file("ca.crt", cluster.pki.ca.pem())?
-            .signed_by("ca.crt")
-            .args(["--config=sluice.yaml", "--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"])
+            .args(["--config=sluice.yaml"])
+            .serving(&cluster.pki.ca.serving()?, &cluster.pki.ca)?
             .args([format!("--request-timeout={REQUEST_TIMEOUT_SECONDS}s")])
             .args(serve_flags)
             .start()

@@ -88,8 +88,7 @@ async fn open(request: Request) -> Result<Streaming> {
 }
 
 async fn write(client: &Client, number: usize) -> Result<()> {
-    let patch = client.request("PATCH", COUNTER).header("content-type", "application/merge-patch+json");
-    fetch(patch.body(json!({"data": {"count": number.to_string()}}).to_string())).await
+    fetch(client.merge_patch(COUNTER, &json!({"data": {"count": number.to_string()}}))).await
 }
 
 /// The server ends some, the client others, and a restart or a drain the rest.

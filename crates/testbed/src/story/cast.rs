@@ -60,7 +60,7 @@ impl Wish {
     /// Waits until it is ready and synced, and returns it as it then is.
     pub(super) async fn granted(&self) -> Result<Value> {
         eventually(&self.path(), async || {
-            let object = self.tenant.get(&self.path()).send().await?.success()?.json()?;
+            let object = self.tenant.read(&self.path()).await?;
             ensure_settled(&object).map(|()| object)
         })
         .await
@@ -69,7 +69,7 @@ impl Wish {
     /// A claim's Secret, as its tenant reads it.
     pub(super) async fn secret(&self) -> Result<Value> {
         let path = format!("/api/v1/namespaces/{}/secrets/{}", self.namespace, self.name());
-        self.tenant.get(&path).send().await?.success()?.json()
+        self.tenant.read(&path).await
     }
 
     /// Deletes it, and waits until the controller has let it go.

@@ -89,7 +89,7 @@ impl Story {
         let (here, elsewhere) = (applied(shared).await?, applied(private).await?);
         ensure!(here == [APPLICATION, APPLICATION, DATABASE], "the shared cluster has {here:?}");
         ensure!(elsewhere.is_empty(), "the private cluster has {elsewhere:?}");
-        let copy = read(shared, &format!("/api/v1/namespaces/{APPLICATION}/secrets/{DATABASE}")).await?;
+        let copy = shared.admin_client().read(&format!("/api/v1/namespaces/{APPLICATION}/secrets/{DATABASE}")).await?;
         self.ensure_opens(&copy, &instance).context("in the shared cluster")?;
         narrator.say("The Workload has landed on `shared`, with a copy of that Secret. `private` has none of it.");
         Ok(shared)
@@ -120,7 +120,7 @@ impl Story {
     async fn cloud_name(&self, claim: &Wish, plural: &str) -> Result<String> {
         let claim = claim.granted().await?;
         let path = format!("{GOOGLE_API}/{plural}/{}", text(&claim["spec"]["resourceRef"]["name"])?);
-        let resource = read(&self.site.cluster, &path).await?;
+        let resource = self.site.cluster.admin_client().read(&path).await?;
         Ok(text(&resource["metadata"]["annotations"]["sluice.dev/external-name"])?.to_owned())
     }
 
@@ -170,13 +170,9 @@ async fn applied(server: &Cluster) -> Result<Vec<String>> {
 }
 
 async fn names(server: &Cluster, collection: &str) -> Result<Vec<String>> {
-    let list = read(server, collection).await?;
+    let list = server.admin_client().read(collection).await?;
     let items = list["items"].as_array().with_context(|| format!("{collection} is not a list"))?;
     items.iter().map(|item| Ok(text(&item["metadata"]["name"])?.to_owned())).collect()
-}
-
-async fn read(server: &Cluster, path: &str) -> Result<Value> {
-    server.admin_client().get(path).send().await?.success()?.json()
 }
 
 fn entry(secret: &Value, key: &str) -> Result<String> {

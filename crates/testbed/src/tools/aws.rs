@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Tools, python_environment};
+use super::{Tools, python};
 
 const MOTO: [&str; 27] = [
     "moto==5.2.7",
@@ -58,11 +58,11 @@ const MINISTACK: [&str; 17] = [
 impl Tools {
     /// The folder with the pinned `moto_server`, and a `python` that has boto3.
     pub fn moto() -> Result<PathBuf> {
-        Ok(python_environment(&MOTO)?.join("bin"))
+        Ok(python::environment(&MOTO)?.join("bin"))
     }
 
     /// Always the pinned version.
     pub fn ministack() -> Result<PathBuf> {
-        Ok(python_environment(&MINISTACK)?.join("bin/ministack"))
+        Ok(python::environment(&MINISTACK)?.join("bin/ministack"))
     }
 }

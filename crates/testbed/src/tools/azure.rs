@@ -1,15 +1,16 @@
 //! Azurite, and Azure's own Python clients.
 
 use std::env;
-use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Tools, cache_folder, locate, lock_cache, pinned, python_environment, run, search_path};
+use super::conda::pinned;
+use super::{Tools, cache, locate, python, run, search_path};
 
 const AZURITE_VERSION: &str = "3.35.0";
+const BLOB_SERVICE: &str = "node_modules/azurite/dist/src/blob/main.js";
 const NODE_VERSION: &str = "22";
 const CLIENTS: [&str; 17] = [
     "azure-mgmt-containerservice==41.9.0",
@@ -34,7 +35,7 @@ const CLIENTS: [&str; 17] = [
 impl Tools {
     /// A Python that has the pinned `azure-mgmt-*` clients.
     pub fn azure_python() -> Result<PathBuf> {
-        Ok(python_environment(&CLIENTS)?.join("bin/python"))
+        Ok(python::environment(&CLIENTS)?.join("bin/python"))
     }
 
     /// Node.js, from `PATH` or else from conda-forge, and the script of the pinned Azurite's blob service.
@@ -43,18 +44,14 @@ impl Tools {
             Some(node) => node,
             None => pinned(&format!("nodejs-{NODE_VERSION}"), &[format!("nodejs={NODE_VERSION}")], "node")?,
         };
-        let prefix = cache_folder()?.join(format!("azurite-{AZURITE_VERSION}"));
-        let (complete, _lock) = (prefix.join(".complete"), lock_cache()?);
-        if !complete.exists() {
-            eprintln!("Installing {}", prefix.display());
+        let prefix = cache::installed(&format!("azurite-{AZURITE_VERSION}"), BLOB_SERVICE, |prefix| {
             let path = env::join_paths(node.parent().map(PathBuf::from).into_iter().chain(search_path()))?;
             run(Command::new(node.with_file_name("npm"))
                 .args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"])
-                .arg(&prefix)
+                .arg(prefix)
                 .arg(format!("azurite@{AZURITE_VERSION}"))
-                .env("PATH", path))?;
-            File::create(&complete)?;
-        }
-        Ok([node, prefix.join("node_modules/azurite/dist/src/blob/main.js")])
+                .env("PATH", path))
+        })?;
+        Ok([node, prefix.join(BLOB_SERVICE)])
     }
 }

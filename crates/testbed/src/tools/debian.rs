@@ -7,13 +7,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{lock_cache, run};
+use super::run;
 use crate::process::Scratch;
 
-/// Unpacks `packages`, and those of their dependencies that the system lacks, under `root`.
+/// Unpacks `packages`, and those of their dependencies that the system lacks, under `root`. The caller has the lock.
 pub(crate) fn unpack(packages: &[&str], root: &Path) -> Result<()> {
-    let _lock = lock_cache()?;
-    eprintln!("Installing {} in {}", packages.join(" "), root.display());
     let (lists, archives) = (Scratch::new()?, Scratch::new()?);
     fs::create_dir_all(lists.path().join("partial"))?;
     fs::create_dir_all(root)?;

@@ -24,7 +24,7 @@ use crate::client::Protocol;
 use crate::endpoint::{Credential, Endpoint, loopback};
 use crate::pki::Pki;
 use crate::user::User;
-use crate::wait::in_time;
+use crate::wait::{becomes, in_time};
 
 /// How many requests are remembered.
 const HISTORY: usize = 10_000;
@@ -166,6 +166,11 @@ impl Upstream {
     /// Whether the connection that [`Seen::connection`] names is still open.
     pub fn is_open(&self, connection: u64) -> bool {
         self.state.open_connections.lock().contains(&connection)
+    }
+
+    /// Waits for that connection to close.
+    pub async fn closes(&self, connection: u64) -> Result<()> {
+        becomes(&format!("connection {connection} being open"), false, async || Ok(self.is_open(connection))).await
     }
 
     /// Sends GOAWAY on every HTTP/2 connection. Running streams go on, and new connections are accepted.

@@ -15,11 +15,11 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::{Call, HISTORY, Seen, State, identity};
+use crate::accept::accept_each;
 use crate::body::Body;
 use crate::client::{MAX_HEADER_BYTES, Protocol};
 use crate::user::User;
@@ -46,12 +46,7 @@ pub(super) fn acceptor(state: &State) -> Result<TlsAcceptor> {
 }
 
 pub(super) async fn run(listener: TcpListener, acceptor: TlsAcceptor, state: Arc<State>) {
-    let mut connections = JoinSet::new();
-    for number in 0.. {
-        let Ok((socket, _)) = listener.accept().await else { continue };
-        connections.spawn(serve(number, socket, acceptor.clone(), state.clone()));
-        while connections.try_join_next().is_some() {}
-    }
+    accept_each(listener, move |number, socket| serve(number, socket, acceptor.clone(), state.clone())).await;
 }
 
 async fn serve(connection: u64, socket: TcpStream, acceptor: TlsAcceptor, state: Arc<State>) -> Result<()> {
