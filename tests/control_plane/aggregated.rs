@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use sluice_testbed::{Cluster, Credential, Gateway, Kubectl, Launch, Upstream, User, becomes, eventually};
 
-use crate::support::{launch_on, read, turn};
+use crate::support::{launch_on, turn};
 
 const DISCOVERY: &str = "/apis/widgets.example.com/v1";
 const WIDGETS: &str = "/apis/widgets.example.com/v1/namespaces/default/widgets";
@@ -30,11 +30,7 @@ impl Aggregated {
             .front_proxy(&extension.pki().front_proxy_client()?)?
             .file("extension-ca.crt", &extension.endpoint.ca_pem)?
             .args(["--extension-upstream", &extension.endpoint.url(), "--extension-ca-file=extension-ca.crt"])
-            .file("tls.crt", &serving.pem)?
-            .file("tls.key", &serving.key_pem)?
-            .args(["--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"])
-            .file("ca.crt", cluster.pki.ca.pem())?
-            .signed_by("ca.crt");
+            .serving(&serving, &cluster.pki.ca)?;
         let this = Self { gateway: adjust(launch, &cluster)?.start().await?, extension, cluster };
         this.register().await?;
         Ok(this)
@@ -56,7 +52,7 @@ impl Aggregated {
         self.cluster.create(API_SERVICES, json!({"metadata": {"name": API_SERVICE}, "spec": spec})).await?;
         let admin = self.cluster.admin_client();
         eventually("the APIService to be available", async || {
-            let service = read(&admin, &format!("{API_SERVICES}/{API_SERVICE}")).await?;
+            let service = admin.read(&format!("{API_SERVICES}/{API_SERVICE}")).await?;
             ensure!(service["status"]["conditions"][0]["status"] == "True", "{}", service["status"]);
             Ok(())
         })
@@ -92,7 +88,7 @@ impl Aggregated {
         assert!(robot.as_ref().is_some_and(|user| user.name == name && has_extras(user)), "{robot:?}");
 
         // A token that is sent straight to the gateway stops there too.
-        read(&self.gateway.client(&self.cluster.alice), WIDGETS).await?;
+        self.gateway.client(&self.cluster.alice).read(WIDGETS).await?;
         assert_eq!(self.extension.last(WIDGETS)?.header("x-remote-user"), ["alice"]);
         for seen in self.extension.seen("/") {
             assert!(seen.header("authorization").is_empty(), "a token came with {}", seen.target);
@@ -146,7 +142,7 @@ async fn trusting_the_config_map_it_names_each_caller_and_a_rule_limits_one() ->
     assert_eq!(rig.list_by_proxy("another-proxy").await?, 401);
 
     rig.cluster.permit("eager", &["list"], &["widgets"]).await?;
-    let eager = Credential::Certificate(rig.cluster.pki.ca.client(&User::named("eager"))?);
+    let eager = rig.cluster.certificate(&User::named("eager"))?;
     for _ in 0..2 {
         assert_eq!(rig.caller(&eager, "").await?.map(|user| user.name).as_deref(), Some("eager"));
     }

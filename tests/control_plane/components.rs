@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sluice_testbed::load::Flood;
 use sluice_testbed::{Client, Cluster, Credential, Gateway, Kubeadm, becomes, eventually};
 
-use crate::support::{create, gateway_on, items, read, text, turn_alone};
+use crate::support::{create, gateway_on, items, text, turn_alone};
 
 const BIG_LIST: &str = "/api/v1/namespaces/noisy/configmaps";
 const OBJECTS: usize = 500;
@@ -36,7 +36,7 @@ async fn noisy_tenant(cluster: &Cluster) -> Result<Credential> {
 
 async fn lease(client: &Client, name: &str) -> Result<Value> {
     let target = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}");
-    Ok(read(client, &target).await?["spec"].take())
+    Ok(client.read(&target).await?["spec"].take())
 }
 
 async fn flood_is_held_back(gateway: &Gateway) -> Result<()> {
@@ -57,7 +57,7 @@ async fn deployment_gets_its_pods(client: &Client) -> Result<()> {
     let deployment = json!({"metadata": {"name": "web"}, "spec": spec});
     create(client, "/apis/apps/v1/namespaces/default/deployments", &deployment).await?;
     becomes("the nodes of the Pods", vec![json!(NODE); REPLICAS], async || {
-        let pods = read(client, "/api/v1/namespaces/default/pods").await?;
+        let pods = client.read("/api/v1/namespaces/default/pods").await?;
         Ok(items(&pods)?.iter().map(|pod| pod["spec"]["nodeName"].clone()).collect())
     })
     .await

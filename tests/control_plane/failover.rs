@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use serde_json::Value;
 use sluice_testbed::{ApiServer, Cluster, Credential, Endpoint, Gateway, Launch, Port, becomes, eventually};
 
-use crate::support::{create, launch_on, read, text, turn};
+use crate::support::{create, launch_on, text, turn};
 use crate::traffic::{NAMESPACE, Traffic};
 
 struct Pair {
@@ -110,10 +110,10 @@ async fn a_frozen_server_is_taken_out_while_reads_and_token_reviews_go_on() -> R
     let frozen = &mut pair.cluster.apiserver;
     frozen.signal("STOP")?;
     // Their tokens are new to the gateway, which has yet to notice.
-    try_join_all(early.iter().map(|client| read(client, "/api"))).await?;
+    try_join_all(early.iter().map(|client| client.read("/api"))).await?;
     reaches(&gateway, &frozen.endpoint, "unreachable").await?;
     let taken_out = Instant::now();
-    try_join_all(late.iter().map(|client| read(client, "/api"))).await?;
+    try_join_all(late.iter().map(|client| client.read("/api"))).await?;
     traffic.reads_flow().await?;
     let secret = serde_json::json!({"metadata": {"name": "meanwhile"}});
     create(&gateway.client(&pair.user), &format!("{NAMESPACE}/secrets"), &secret).await?;
@@ -139,7 +139,7 @@ async fn a_frozen_etcd_ejects_nobody_for_good() -> Result<()> {
         reaches(&gateway, &server, "unready").await?;
     }
     // With none ready, what a server can answer without etcd is still answered.
-    read(&gateway.client(&pair.cluster.admin), "/api/v1/namespaces?resourceVersion=0").await?;
+    gateway.client(&pair.cluster.admin).read("/api/v1/namespaces?resourceVersion=0").await?;
 
     pair.cluster.etcd.signal("CONT")?;
     for server in pair.servers() {
@@ -167,11 +167,7 @@ async fn restarting_two_replicas_in_turn_fails_no_request_of_a_client_that_recon
     let serving = ca.serving()?;
     let replica = |port: &Port| {
         let (listen, serving) = (format!("--listen={}", port.address()), &serving);
-        pair.gateway(move |launch| {
-            let launch = launch.file("tls.crt", &serving.pem)?.file("tls.key", &serving.key_pem)?;
-            let launch = launch.file("ca.crt", ca.pem())?.signed_by("ca.crt");
-            Ok(launch.args([&listen, "--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key"]))
-        })
+        pair.gateway(move |launch| launch.args([listen]).serving(serving, ca))
     };
     let mut replicas = [replica(&ports[0]).await?, replica(&ports[1]).await?];
     let mut traffic = Traffic::start(&replicas.each_ref().map(|replica| replica.client(&pair.user))).await?;

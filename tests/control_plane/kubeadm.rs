@@ -9,7 +9,7 @@ use sluice_testbed::{
     eventually,
 };
 
-use crate::support::{create, gateway_on, read, text, turn};
+use crate::support::{create, gateway_on, text, turn};
 
 const DEFAULT: &str = "/api/v1/namespaces/default";
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
@@ -77,7 +77,7 @@ async fn node_certificate(joiner: &Client, node: &str) -> Result<Credential> {
     becomes("the answer to a list of requests", 200, async || status(joiner, REQUESTS).await).await?;
     create(joiner, REQUESTS, &json!({"metadata": {"name": node}, "spec": spec})).await?;
     let issued = eventually("the certificate to be issued", async || {
-        Ok(BASE64_STANDARD.decode(text(&read(joiner, &format!("{REQUESTS}/{node}")).await?, "/status/certificate")?)?)
+        Ok(BASE64_STANDARD.decode(text(&joiner.read(&format!("{REQUESTS}/{node}")).await?, "/status/certificate")?)?)
     });
     Ok(Credential::Certificate(Certificate { pem: String::from_utf8(issued.await?)?, key_pem: key.serialize_pem() }))
 }
@@ -101,17 +101,15 @@ async fn a_node_joins_by_bootstrap_token_and_its_certificate_opens_only_what_is_
         pod_on(cluster, name).await?;
     }
     let own_secret = format!("{DEFAULT}/secrets/worker");
-    eventually("the authorizer to learn of both Pods", async || read(&node, &own_secret).await).await?;
+    eventually("the authorizer to learn of both Pods", async || node.read(&own_secret).await).await?;
 
     for (name, allowed) in [("worker", true), ("other", false)] {
-        let patch = node.request("PATCH", &format!("/api/v1/nodes/{name}/status"));
-        let patch = patch.header("content-type", "application/merge-patch+json");
         let requests = [
             node.get(&format!("{DEFAULT}/secrets/{name}")),
             node.get(&format!("{DEFAULT}/pods?fieldSelector=spec.nodeName%3D{name}")),
             node.post("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases")
                 .json(&json!({"metadata": {"name": name}})),
-            patch.body(r#"{"status": {"capacity": {"pods": "10"}}}"#),
+            node.merge_patch(&format!("/api/v1/nodes/{name}/status"), &json!({"status": {"capacity": {"pods": "10"}}})),
         ];
         for request in requests {
             let reply = request.send().await?;
@@ -138,8 +136,8 @@ async fn a_client_needs_only_what_a_pod_is_given() -> Result<()> {
     let issued = cluster.create(&format!("{DEFAULT}/serviceaccounts/default/token"), request).await?;
     let token = Credential::Token(text(&issued, "/status/token")?.to_owned());
     let root = format!("{DEFAULT}/configmaps/kube-root-ca.crt");
-    let root = eventually("the cluster's CA to be published", async || read(&admin, &root).await).await?;
-    let service = read(&admin, &format!("{DEFAULT}/services/kubernetes")).await?;
+    let root = eventually("the cluster's CA to be published", async || admin.read(&root).await).await?;
+    let service = admin.read(&format!("{DEFAULT}/services/kubernetes")).await?;
     cluster.permit("system:serviceaccount:default:default", &["list", "watch"], &["pods"]).await?;
 
     let server = Endpoint { port: gateway.endpoint.port, ca_pem: text(&root, "/data/ca.crt")?.to_owned() };

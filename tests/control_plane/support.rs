@@ -43,10 +43,6 @@ pub(crate) async fn gateway_on(kubeadm: &Kubeadm) -> Result<Gateway> {
         .await
 }
 
-pub(crate) async fn read(client: &Client, target: &str) -> Result<Value> {
-    client.get(target).send().await?.success()?.json()
-}
-
 pub(crate) async fn create(client: &Client, target: &str, object: &Value) -> Result<Value> {
     client.post(target).json(object).send().await?.success()?.json()
 }

@@ -13,7 +13,7 @@ use sluice_testbed::{Client, Protocol, Request, Streaming, eventually, in_time};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::support::{items, read, text};
+use crate::support::{items, text};
 
 pub(crate) const OBJECTS: &str = "/api/v1/namespaces/default/configmaps";
 pub(crate) const NAMESPACE: &str = "/api/v1/namespaces/default";
@@ -57,7 +57,7 @@ pub(crate) struct Traffic {
 impl Traffic {
     /// Each worker keeps a connection to one of `replicas`. Given only one, no request is ever sent twice.
     pub(crate) async fn start(replicas: &[Client]) -> Result<Self> {
-        let version = text(&read(&replicas[0], OBJECTS).await?, "/metadata/resourceVersion")?.to_owned();
+        let version = text(&replicas[0].read(OBJECTS).await?, "/metadata/resourceVersion")?.to_owned();
         let mut traffic = Self { record: Shared::default(), workers: JoinSet::new(), watcher: JoinSet::new() };
         let caller = || Caller(replicas.iter().map(|client| client.over(Protocol::Http2)).collect());
         traffic.watcher.spawn(watch(caller(), version, traffic.record.clone()));
@@ -89,7 +89,7 @@ impl Traffic {
     pub(crate) async fn audit(mut self, server: &Client) -> Result<Record> {
         self.record.lock().stopping = true;
         in_time("the last requests to end", std::mem::take(&mut self.workers).join_all()).await?;
-        let list = read(server, OBJECTS).await?;
+        let list = server.read(OBJECTS).await?;
         let stored = items(&list)?.iter().map(mark).collect::<Result<Vec<_>>>()?;
         let distinct = BTreeSet::from_iter(&stored);
         assert_eq!(distinct.len(), stored.len(), "a write was made twice");

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use sluice_testbed::cloud::Google;
-use sluice_testbed::{Cluster, Controller, Gateway, Helm, Kubectl, Metrics, Pki, Port, becomes, eventually};
+use sluice_testbed::{Cluster, Controller, Gateway, Helm, Kubectl, Pki, Port, becomes, eventually};
 
 use crate::pod::{Release, container_port, may};
 use crate::support::{
@@ -86,7 +86,7 @@ async fn with_the_charts_arguments_and_account_it_serves_a_claim_through_the_gat
     kubectl.run("delete mysqlinstance/small providers.gcp.sluice.dev/google").await?;
     assert_eq!(google.sql().names(), [""; 0]);
 
-    let server = Metrics(cluster.admin_client().get("/metrics").send().await?.success()?.text());
+    let server = cluster.metrics().await?;
     for (program, metrics) in [("apiserver", server), ("sluice", gateway.metrics().await?)] {
         for (schema, level) in [(&format!("{name}-lease"), "leader-election"), (&name, &name)] {
             let labels = [("flow_schema", schema.as_str()), ("priority_level", level)];

@@ -1,7 +1,7 @@
 //! The static Pod, the systemd unit and the configuration that they share.
 
 use anyhow::{Context, Result};
-use sluice_testbed::{Credential, User, eventually};
+use sluice_testbed::{User, eventually};
 
 use crate::pod::{await_bindings, container_port, launch_trusting, missing_permissions, whoami, with_arguments};
 use crate::support::{Objects, apply, cluster, dry_run, each, read, text, yaml};
@@ -50,7 +50,7 @@ async fn a_hosts_gateway_serves_every_caller_with_the_permissions_rendered_for_i
     await_bindings(cluster, &Objects::parse(&manifests)?, user).await?;
 
     let (serving, proxy) = (cluster.pki.ca.serving()?, cluster.pki.front_proxy_client()?);
-    let own = Credential::Certificate(cluster.pki.ca.client(&User::named(user))?);
+    let own = cluster.certificate(&User::named(user))?;
     let launch = launch_trusting(cluster)?
         .file("etc/sluice/sluice.yaml", read("host/sluice.yaml")?)?
         .file("etc/sluice/kubeconfig", cluster.endpoint.kubeconfig(&own).to_string())?
@@ -62,8 +62,8 @@ async fn a_hosts_gateway_serves_every_caller_with_the_permissions_rendered_for_i
         .env("SLUICE_UPSTREAM", cluster.endpoint.url());
     let gateway = with_arguments(launch, unit_setting("ExecStart")?.split(' ').skip(1))?.start().await?;
 
-    let node = cluster.pki.ca.client(&User::named("system:node:one").in_group("system:nodes"))?;
-    assert_eq!(whoami(&gateway, &Credential::Certificate(node)).await?, "system:node:one");
+    let node = cluster.certificate(&User::named("system:node:one").in_group("system:nodes"))?;
+    assert_eq!(whoami(&gateway, &node).await?, "system:node:one");
     assert_eq!(whoami(&gateway, &cluster.alice).await?, "alice");
     gateway.metric_reaches("sluice_cluster_policy_synced", &[], 1).await?;
     assert_eq!(missing_permissions(&gateway), [""; 0]);

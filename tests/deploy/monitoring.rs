@@ -23,7 +23,8 @@ fn names<'a>(text: &'a str, prefix: &str) -> BTreeSet<&'a str> {
 /// With a rule, so that every metric has a series.
 async fn gateway(cluster: &'static Cluster) -> Result<Gateway> {
     let spec = json!({"match": {}, "action": {"maxOpen": {"limit": 1000}}});
-    let rule = json!({"apiVersion": "sluice.dev/v1alpha1", "kind": "RequestRule", "metadata": {"name": "roomy"}, "spec": spec});
+    let metadata = json!({"name": "roomy"});
+    let rule = json!({"apiVersion": "sluice.dev/v1alpha1", "kind": "RequestRule", "metadata": metadata, "spec": spec});
     let gateway = Release::install(cluster, json!({"policy": [rule]})).await?.start().await?;
     whoami(&gateway, &cluster.alice).await?;
     Ok(gateway)

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use sluice_testbed::{Cluster, Credential, Gateway, Metrics, Port, Upstream, User, becomes, eventually};
+use sluice_testbed::{Cluster, Credential, Gateway, Port, Upstream, User, becomes, eventually};
 
 use crate::pod::{PROXY_SECRET, Release, WHOAMI, container_port, may, missing_permissions, whoami};
 use crate::support::{Objects, apply, cluster, deny_rule, kubectl, read, text, with, yaml};
@@ -11,7 +11,7 @@ const RULES: &str = "/apis/sluice.dev/v1alpha1/requestrules";
 const NOTHING: [&str; 0] = [];
 
 fn carol(cluster: &Cluster) -> Result<Credential> {
-    Ok(Credential::Certificate(cluster.pki.ca.client(&User::named("carol"))?))
+    cluster.certificate(&User::named("carol"))
 }
 
 /// The rule is the cluster's, so it names a user agent that only this release's test sends.
@@ -79,7 +79,7 @@ async fn its_own_calls_and_no_callers_get_the_charts_level_on_the_server() -> Re
 
     let labels = [("flow_schema", release.name.as_str()), ("priority_level", &release.name)];
     let dispatched = async || {
-        let metrics = Metrics(cluster.admin_client().get("/metrics").send().await?.success()?.text());
+        let metrics = cluster.metrics().await?;
         anyhow::Ok(metrics.sum("apiserver_flowcontrol_dispatched_requests_total", &labels))
     };
     let own = cluster.endpoint.client(&release.token);

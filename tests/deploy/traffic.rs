@@ -2,11 +2,9 @@
 //!
 //! No kube-proxy runs here, so these check the EndpointSlices that it would follow. Nothing dials the addresses in them.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use sluice_testbed::{Cluster, Process, Tools, becomes};
+use sluice_testbed::{Cluster, Component, becomes};
 
 use crate::support::{Objects, apply, cluster, dry_run, each, kubectl, read, text, yaml};
 
@@ -17,7 +15,7 @@ const SLICES: &str = "endpointslices --selector kubernetes.io/service-name=kuber
 async fn destinations(cluster: &Cluster) -> Result<Vec<String>> {
     let slices = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
     let target = format!("{slices}?labelSelector=kubernetes.io/service-name%3Dkubernetes");
-    let slices = cluster.admin_client().get(&target).send().await?.success()?.json()?;
+    let slices = cluster.admin_client().read(&target).await?;
     let mut found = Vec::new();
     for slice in each(&slices["items"]) {
         for port in each(&slice["ports"]).filter(|port| port["name"] == "https") {
@@ -37,9 +35,8 @@ async fn leads_to(cluster: &Cluster, expected: &[&str]) -> Result<()> {
 async fn set_readiness(cluster: &Cluster, pod: &str, address: &str, ready: &str) -> Result<()> {
     let conditions = [json!({"type": "Ready", "status": ready})];
     let status = json!({"status": {"phase": "Running", "podIP": address, "conditions": conditions}});
-    let patch = cluster.admin_client().request("PATCH", &format!("/api/v1/namespaces/default/pods/{pod}/status"));
-    patch.header("content-type", "application/merge-patch+json").body(status.to_string()).send().await?.success()?;
-    Ok(())
+    let target = format!("/api/v1/namespaces/default/pods/{pod}/status");
+    cluster.admin_client().merge_patch(&target, &status).send().await?.success().map(drop)
 }
 
 /// Why the recipe turns the reconciler off, and why the way back sets the port itself.
@@ -55,16 +52,9 @@ async fn the_servers_reconciler_takes_back_the_address_but_not_the_port() -> Res
 #[tokio::test]
 async fn the_kubernetes_service_follows_ready_gateways_and_can_be_led_back() -> Result<()> {
     let mut cluster = Cluster::start().await?;
-    let (kubectl, folder) = (kubectl(&cluster)?, tempfile::tempdir()?);
-    let kubeconfig = folder.path().join("kubeconfig");
-    std::fs::write(&kubeconfig, cluster.endpoint.kubeconfig(&cluster.admin).to_string())?;
-    let _controllers = Process::spawn(
-        Command::new(Tools::kube_controller_manager()?)
-            .args(["--controllers=endpoint,endpointslice,endpointslicemirroring", "--leader-elect=false"])
-            .args(["--secure-port=0", "--kubeconfig"])
-            .arg(kubeconfig)
-            .env_clear(),
-    )?;
+    let kubectl = kubectl(&cluster)?;
+    let flags = ["--controllers=endpoint,endpointslice,endpointslicemirroring", "--leader-elect=false"];
+    let _controllers = Component::controller_manager(&cluster.endpoint, &cluster.admin, &flags)?;
     let by_address = read("traffic/by-address.yaml")?;
     let direct = by_address.replace("192.0.2.10", API_SERVER).replace("8443", "6443");
     apply(&cluster, &direct).await?;

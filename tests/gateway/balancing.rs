@@ -168,8 +168,7 @@ async fn a_server_is_added_and_the_old_one_drained_without_a_restart() -> Result
     let connection = write.call.seen.connection;
     write.call.respond(201, "made")?;
     assert_eq!(write.pending.reply().await?.success()?.text(), "made");
-    becomes("a connection to the old server being open", false, async || Ok(fleet.servers[0].is_open(connection)))
-        .await?;
+    fleet.servers[0].closes(connection).await?;
     fleet.gateway.metric_reaches(UPSTREAMS, &[], 1).await
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use sluice_testbed::upstream::Options;
 use sluice_testbed::{User, eventually};
 
 use crate::support::{HELD, LOG, POD, PODS, Rig, SEATS, STREAMS, TENANTS_POLICY, WATCH, assert_failure};
@@ -12,14 +11,14 @@ const TOTAL: &str = "sluice_flowcontrol_total_limit_seats";
 
 #[tokio::test]
 async fn observing_is_switched_on_and_off_without_dropping_a_connection() -> Result<()> {
-    let rig = Rig::with(Options::default(), |launch| {
+    let rig = Rig::adjusted(|launch| {
         let launch =
             launch.file("sluice.yaml", "flowControl: enforce")?.args(["--config", "sluice.yaml", "--seats", "10"]);
         launch.policy(TENANTS_POLICY)
     })
     .await?;
     let switch = async |mode: &str, gauge| {
-        std::fs::write(rig.gateway.home().join("sluice.yaml"), format!("flowControl: {mode}"))?;
+        rig.gateway.replace("sluice.yaml", format!("flowControl: {mode}"))?;
         rig.gauge_reaches("sluice_flowcontrol_enforcing", gauge).await
     };
     let (queued, strict) = (rig.tenant("queued"), rig.by_token(&User::named("sam").in_group("strict")));
@@ -61,7 +60,7 @@ async fn the_cap_on_all_streams_spares_exempt_callers_and_is_off_while_observing
         let rig = Rig::with_flags(&["--max-streams", "1", "--flow-control", mode]).await?;
         let _open = rig.stream(rig.alice().get(WATCH)).await?;
         assert_eq!(rig.by_token(&User::named("bob")).get(WATCH).send().await?.status, status);
-        rig.by_token(&User::named("admin").in_group("system:masters")).get(WATCH).send().await?.success()?;
+        rig.admin().get(WATCH).send().await?.success()?;
     }
     Ok(())
 }

@@ -63,7 +63,7 @@ async fn kubectl_and_a_real_server_accept_them() -> Result<()> {
         .start()
         .await?;
 
-    let carol = Credential::Certificate(cluster.pki.ca.client(&User::named("carol"))?);
+    let carol = cluster.certificate(&User::named("carol"))?;
     let kubectl = Kubectl::new(&gateway.endpoint, &carol)?;
     for name in ["127.0.0.1", "localhost", "gateway.test"] {
         let whoami = format!("auth whoami --tls-server-name {name} -o jsonpath={{.status.userInfo.username}}");

@@ -1,14 +1,10 @@
 //! How a request is read in order to choose its FlowSchema.
 
 use anyhow::{Context, Result};
-use sluice_testbed::upstream::Options;
-use sluice_testbed::{Credential, Protocol, User};
+use sluice_testbed::{Protocol, User};
 
-use crate::support::{LEVEL_HEADER, Mode, POD, PODS, Rig, SCHEMA_HEADER, cluster, real_gateway, schema, schema_of};
-
-async fn rig_with(policy: &[String]) -> Result<Rig> {
-    Rig::with(Options::default(), |launch| launch.policy(&policy.concat())).await
-}
+use crate::policies::{schema, schema_of};
+use crate::support::{LEVEL_HEADER, Mode, POD, PODS, Rig, SCHEMA_HEADER, cluster, real_gateway};
 
 #[tokio::test]
 async fn replies_name_the_schema_and_level_of_the_built_in_policy() -> Result<()> {
@@ -31,7 +27,7 @@ async fn replies_name_the_schema_and_level_of_the_built_in_policy() -> Result<()
 
 #[tokio::test]
 async fn the_target_is_forwarded_as_sent_and_classified_as_decoded() -> Result<()> {
-    let rig = rig_with(&[schema("secrets", "*", "secrets")]).await?;
+    let rig = Rig::with_policy(&schema("secrets", "*", "secrets")).await?;
     let cases = [
         ("/api/v1/namespaces/shop/secrets/", "secrets"),
         ("/api/v1/namespaces/shop%2Fsecrets/key", "secrets"),
@@ -61,8 +57,7 @@ async fn odd_paths_match_the_schema_that_the_real_server_matches() -> Result<()>
     let schemas =
         cluster.admin_client().get("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas").send().await?.json()?;
     let schemas = schemas["items"].as_array().context("no FlowSchemas")?;
-    let scheduler =
-        gateway.client(&Credential::Certificate(cluster.pki.ca.client(&User::named("system:kube-scheduler"))?));
+    let scheduler = gateway.client(&cluster.certificate(&User::named("system:kube-scheduler"))?);
 
     let endings = [
         "/leases/x",
@@ -91,7 +86,7 @@ async fn odd_paths_match_the_schema_that_the_real_server_matches() -> Result<()>
 
 #[tokio::test]
 async fn watches_are_told_from_lists_as_the_server_tells_them() -> Result<()> {
-    let rig = rig_with(&[schema("watches", "watch", "pods"), schema("lists", "list", "pods")]).await?;
+    let rig = Rig::with_policy(&(schema("watches", "watch", "pods") + &schema("lists", "list", "pods"))).await?;
     let alice = rig.alice();
     let queries = [
         ("", "lists"),

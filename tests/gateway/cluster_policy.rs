@@ -9,8 +9,8 @@ use anyhow::{Context as _, Result};
 use serde_json::json;
 use sluice_testbed::{Client, Cluster, Credential, Gateway, Grant, Kubectl, Launch, User, becomes, eventually};
 
-use crate::rules::{reload, rule};
-use crate::support::{LEVEL_HEADER, SCHEMA_HEADER, SLUICE, launch, schema, schema_of};
+use crate::policies::{crds, reload, rule, schema, schema_of};
+use crate::support::{LEVEL_HEADER, SCHEMA_HEADER, launch};
 
 const SYNCED: &str = "sluice_cluster_policy_synced";
 const INVALID: &str = "sluice_cluster_policy_invalid_objects";
@@ -56,7 +56,7 @@ impl Stage {
     }
 
     async fn install_crd(&self) -> Result<()> {
-        self.apply(&String::from_utf8(std::process::Command::new(SLUICE).arg("crds").output()?.stdout)?).await?;
+        self.apply(&crds().await?).await?;
         eventually("the CRD to be served", async || self.kubectl.run("get requestrules").await).await.map(drop)
     }
 
@@ -72,7 +72,7 @@ impl Stage {
     async fn accepted(&self, name: &str) -> Result<(String, String)> {
         let target = format!("/apis/sluice.dev/v1alpha1/requestrules/{name}");
         eventually(&format!("the status of {name}"), async || {
-            let rule = self.cluster.admin_client().get(&target).send().await?.success()?.json()?;
+            let rule = self.cluster.admin_client().read(&target).await?;
             let condition = &rule["status"]["conditions"][0];
             anyhow::ensure!(condition["observedGeneration"] == rule["metadata"]["generation"], "{rule}");
             let text = |field: &str| condition[field].as_str().map(str::to_owned).with_context(|| rule.to_string());
@@ -168,9 +168,9 @@ async fn a_break_glass_user_can_remove_a_rule_that_denies_everyone() -> Result<(
     let alice = gateway.client(&cluster.alice);
     cluster.permit("alice", &["delete"], &["requestrules"]).await?;
     cluster.permit("root", &["get", "list", "watch", "delete"], &["requestrules"]).await?;
-    let kubeadm_admin = cluster.pki.ca.client(&User::named("root").in_group("kubeadm:cluster-admins"))?;
+    let kubeadm_admin = cluster.certificate(&User::named("root").in_group("kubeadm:cluster-admins"))?;
 
-    for rescuer in [cluster.admin.clone(), Credential::Certificate(kubeadm_admin)] {
+    for rescuer in [cluster.admin.clone(), kubeadm_admin] {
         let watch = alice.get(&format!("{LIST}?watch=true&resourceVersion=0")).open().await?;
         stage.apply(&rule("lock-out", "true", "deny: {closeStreams: true}", &[])).await?;
         assert!(watch.is_aborted().await?);
@@ -203,13 +203,8 @@ async fn a_hundred_reloads_under_load_lose_no_request() -> Result<()> {
             let name = format!("level-{round}");
             let spec = json!({"type": "Limited", "limited": {"limitResponse": {"type": "Queue", "queuing": {}}}});
             stage.cluster.create(LEVELS, json!({"metadata": {"name": name}, "spec": spec})).await?;
-            let patch = admin.request("PATCH", &format!("{SCHEMAS}/lists"));
-            let patch = patch.header("content-type", "application/merge-patch+json");
-            patch
-                .body(json!({"spec": {"priorityLevelConfiguration": {"name": name}}}).to_string())
-                .send()
-                .await?
-                .success()?;
+            let patch = json!({"spec": {"priorityLevelConfiguration": {"name": name}}});
+            admin.merge_patch(&format!("{SCHEMAS}/lists"), &patch).send().await?.success()?;
             admin.request("DELETE", &format!("{LEVELS}/level-{}", round - 1)).send().await?.success()?;
             lists_come_to(&alice, "lists", &name).await?;
         }
@@ -217,9 +212,8 @@ async fn a_hundred_reloads_under_load_lose_no_request() -> Result<()> {
     };
     let file_changes = async {
         for round in 1..=ROUNDS {
-            let (message, draft) = (format!("round-{round}"), gateway.home().join("draft"));
-            std::fs::write(&draft, barrier("filed", &message))?;
-            std::fs::rename(draft, gateway.home().join("policy.yaml"))?;
+            let message = format!("round-{round}");
+            gateway.replace("policy.yaml", barrier("filed", &message))?;
             // Sooner than the poll would notice.
             gateway.process.signal("HUP")?;
             barrier_comes_to_say(&gateway, "filed", Some(&message)).await?;

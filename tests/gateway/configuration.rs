@@ -1,10 +1,10 @@
 //! Flags, `SLUICE_*` variables and the `--config` file.
 
 use anyhow::Result;
-use sluice_testbed::upstream::Options;
 use sluice_testbed::{Authority, Credential, Endpoint, Launch, Port, Upstream, User};
 
-use crate::support::{GATEWAY_USER, POD, Rig, launch, schema, schema_of};
+use crate::policies::{schema, schema_of};
+use crate::support::{GATEWAY_USER, POD, Rig, launch};
 
 fn configured(launch: Launch, text: &str) -> Result<Launch> {
     Ok(launch.file("sluice.yaml", text)?.args(["--config", "sluice.yaml"]))
@@ -19,7 +19,7 @@ async fn total_seats(rig: &Rig) -> Result<f64> {
 #[tokio::test]
 async fn flags_win_over_variables_and_variables_over_the_file() -> Result<()> {
     for (variable, flag, expected) in [(None, None, 49.0), (Some("98"), None, 98.0), (Some("98"), Some("147"), 147.0)] {
-        let rig = Rig::with(Options::default(), |mut launch| {
+        let rig = Rig::adjusted(|mut launch| {
             if let Some(seats) = variable {
                 launch = launch.env("SLUICE_SEATS", seats);
             }
@@ -38,7 +38,7 @@ async fn the_file_takes_camel_case_keys_lists_and_switches() -> Result<()> {
     let level = r#"{"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "PriorityLevelConfiguration",
         "metadata": {"name": "global-default"},
         "spec": {"type": "Limited", "limited": {"limitResponse": {"type": "Reject"}}}}"#;
-    let rig = Rig::with(Options::default(), |launch| {
+    let rig = Rig::adjusted(|launch| {
         let launch = launch.file("a.json", level)?.file("b.yaml", schema("mine", "get", "pods"))?;
         configured(launch.without_env("SLUICE_ADMIN_LISTEN"), &text)
     })
@@ -52,7 +52,7 @@ async fn the_file_takes_camel_case_keys_lists_and_switches() -> Result<()> {
 
 #[tokio::test]
 async fn a_list_of_flags_replaces_the_files_list() -> Result<()> {
-    let rig = Rig::with(Options::default(), |launch| {
+    let rig = Rig::adjusted(|launch| {
         let launch = launch.file("file.yaml", schema("from-file", "get", "pods"))?;
         configured(launch.policy(&schema("from-the-flag", "get", "pods"))?, "policy: [file.yaml]\n")
     })
@@ -92,7 +92,7 @@ async fn the_upstream_flag_replaces_the_kubeconfigs_address() -> Result<()> {
 #[tokio::test]
 async fn the_client_ca_flag_replaces_the_clusters() -> Result<()> {
     let authority = Authority::new("our own")?;
-    let rig = Rig::with(Options::default(), |launch| {
+    let rig = Rig::adjusted(|launch| {
         Ok(launch.file("clients.crt", authority.pem())?.args(["--client-ca-file", "clients.crt"]))
     })
     .await?;

@@ -41,7 +41,7 @@ async fn a_stalled_reader_of_tiny_log_lines_does_not_close_the_shared_connection
 async fn cancelling_thousands_of_requests_at_once_ends_nobody_elses_watch() -> Result<()> {
     let options = Options { max_streams: 1000, ..Options::default() };
     let rig = Rig::with(options, |launch| Ok(launch.args(ONE_THREAD))).await?;
-    let admin = rig.by_token(&User::named("admin").in_group("system:masters"));
+    let admin = rig.admin();
     // It shares its connection with the cancelled ones on both sides of the gateway.
     let (mut watch, events) = rig.stream(admin.get(WATCH)).await?;
     let mut calls = rig.upstream.intercept(LOG);

@@ -10,7 +10,6 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::json;
-use sluice_testbed::upstream::Options;
 use sluice_testbed::{Certificate, Credential, Gateway, Upstream, User, becomes, eventually};
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
@@ -156,7 +155,7 @@ async fn version_one_is_named(version: &'static rustls::SupportedProtocolVersion
     let (issuer, key) = (authority(moment(0))?, KeyPair::generate()?);
     let trusting =
         |launch: sluice_testbed::Launch| launch.args(["--client-ca-file=ca.crt"]).file("ca.crt", &issuer.pem);
-    let rig = Rig::with(Options::default(), trusting).await?;
+    let rig = Rig::adjusted(trusting).await?;
 
     // The testbed's client would refuse to load it.
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

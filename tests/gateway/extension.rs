@@ -7,7 +7,7 @@ use sluice_testbed::{Authority, Credential, Launch, Upstream, User, becomes, eve
 
 use crate::front_proxy::proxy;
 use crate::mount::{Delivery, Mount};
-use crate::rules::rule;
+use crate::policies::rule;
 use crate::support::{GATEWAY_USER, Rig, assert_failure, launch, launch_before};
 use crate::wire::{self, WEBSOCKET};
 

@@ -5,7 +5,7 @@ use sluice_testbed::upstream::TOKEN_REVIEWS;
 use sluice_testbed::{Credential, Link, Upstream, User, eventually};
 
 use crate::fleet::{EJECTIONS, Fleet, RETRIES, UPSTREAMS, shares};
-use crate::rules::rule;
+use crate::policies::rule;
 use crate::support::{
     GATEWAY_USER, HELD, POD, PODS, RUNNING, Rig, STREAMS, TENANTS_POLICY, WATCH, assert_failure, launch,
 };

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use serde_json::json;
-use sluice_testbed::upstream::{AUTHENTICATION_CONFIG, Options};
+use sluice_testbed::upstream::AUTHENTICATION_CONFIG;
 use sluice_testbed::{Authority, Client, Credential, Upstream, User};
 
-use crate::rules::rule;
+use crate::policies::rule;
 use crate::support::{HELD, LEVEL_HEADER, Mode, POD, Rig, assert_failure, launch_before};
 
 /// The one name that the stand-in's ConfigMap allows.
@@ -72,7 +72,7 @@ async fn the_whole_identity_is_passed_on_in_both_modes() -> Result<()> {
 #[tokio::test]
 async fn each_request_on_its_connection_is_classified_and_ruled_as_the_user_it_names() -> Result<()> {
     let policy = rule("no-bob", "request.user == 'bob'", "deny: {}", &[]);
-    let rig = Rig::with(Options::default(), |launch| launch.policy(&policy)).await?;
+    let rig = Rig::with_policy(&policy).await?;
     let proxy = proxy(&rig)?;
     let named = |user, group| proxy.get(HELD).header("x-remote-user", user).header("x-remote-group", group).send();
 
@@ -103,7 +103,7 @@ async fn it_takes_both_the_config_maps_authority_and_its_name() -> Result<()> {
 async fn the_flags_replace_the_config_map() -> Result<()> {
     let portal = Authority::new("portal")?;
     let flags = ["--requestheader-client-ca-file=portal.crt", "--requestheader-allowed-names=north,south"];
-    let rig = Rig::with(Options::default(), |launch| launch.args(flags).file("portal.crt", portal.pem())).await?;
+    let rig = Rig::adjusted(|launch| launch.args(flags).file("portal.crt", portal.pem())).await?;
     let of_the_cluster = &rig.upstream.pki().front_proxy_ca;
     let cases = [
         (&portal, "north", Some("claimed")),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use sluice_testbed::upstream::SUBJECT_ACCESS_REVIEWS;
-use sluice_testbed::{Client, Credential, Request, User};
+use sluice_testbed::{Client, Request, User};
 
 use crate::support::{GATEWAY_USER, LEVEL_HEADER, Mode, POD, Rig, assert_failure, cluster, real_gateway};
 
@@ -57,7 +57,7 @@ async fn wins_a_better_level_only_for_a_caller_who_is_allowed_every_part() -> Re
 async fn an_administrator_acting_as_a_user_is_no_longer_exempt() -> Result<()> {
     let rig = Rig::start().await?;
     rig.upstream.authorize(|_| true);
-    let admin = rig.by_token(&User::named("admin").in_group("system:masters"));
+    let admin = rig.admin();
     assert_eq!(admin.get(POD).send().await?.header(LEVEL_HEADER), Some("exempt"));
     assert_eq!(as_bob(admin.get(POD)).send().await?.header(LEVEL_HEADER), Some("global-default"));
     Ok(())
@@ -111,10 +111,12 @@ async fn under_the_gateways_credential_the_record_of_the_real_user_cannot_be_for
     let rig = Rig::in_mode(Mode::Impersonation).await?;
     rig.upstream.authorize(|_| true);
     let request = as_bob(rig.by_certificate(&User::named("carol"))?.get(POD));
-    request.header("impersonate-extra-sluice.dev%2freal-user", "someone else").send().await?;
+    let reply = request.header("impersonate-extra-sluice.dev%2freal-user", "someone else").send().await?;
 
     // Refusing is as good as overwriting.
-    for seen in rig.upstream.seen(POD) {
+    let arrived = rig.upstream.seen(POD);
+    assert_eq!(arrived.is_empty(), (400..500).contains(&reply.status), "{reply:?}");
+    for seen in arrived {
         assert_eq!(seen.impersonated.expect("the request is impersonated").extra["sluice.dev/real-user"], ["carol"]);
     }
     Ok(())
@@ -147,7 +149,7 @@ async fn under_the_gateways_credential_a_failed_review_lets_nothing_through() ->
 #[tokio::test]
 async fn extra_keys_with_a_slash_or_a_percent_sign_reach_the_real_server_intact() -> Result<()> {
     let (cluster, gateway) = (cluster().await?, real_gateway(Mode::FrontProxy).await?);
-    let root = Credential::Certificate(cluster.pki.ca.client(&User::named("root").in_group("system:masters"))?);
+    let root = cluster.certificate(&User::named("root").in_group("system:masters"))?;
     let request = gateway.client(&root).post("/apis/authentication.k8s.io/v1/selfsubjectreviews");
     let review: Value = as_bob(request).json(&json!({})).send().await?.success()?.json()?;
     assert_eq!(review["status"]["userInfo"]["extra"], json!(bob().extra));

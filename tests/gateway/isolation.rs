@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderValue};
 use sluice_testbed::upstream::SUBJECT_ACCESS_REVIEWS;
 use sluice_testbed::{Credential, Protocol, Upstream, User, eventually};
 
-use crate::support::{HELD, POD, PODS, Rig, SEATS, STREAMS, WATCH, assert_failure, launch_before};
+use crate::support::{HELD, ONE_THREAD, POD, PODS, Rig, SEATS, STREAMS, WATCH, assert_failure, launch_before};
 use crate::wire::{self, WEBSOCKET};
 
 #[tokio::test]
@@ -23,7 +23,7 @@ async fn a_huge_method_or_trailer_never_reaches_a_shared_connection() -> Result<
 
 #[tokio::test]
 async fn large_reply_headers_do_not_end_a_neighbours_watch() -> Result<()> {
-    let rig = Rig::with_flags(&["--threads", "1"]).await?;
+    let rig = Rig::with_flags(&ONE_THREAD).await?;
     let (mut watch, events) = rig.stream(rig.alice().get(WATCH)).await?;
     rig.upstream.route(HELD, async |call| call.header("x-large", &"a".repeat(200_000)).respond(200, ""));
     let reply =
@@ -45,7 +45,7 @@ async fn a_proxied_pod_answers_on_a_connection_that_nobody_shares() -> Result<()
 #[tokio::test]
 async fn hundreds_of_uploads_on_one_connection_do_not_starve_each_other() -> Result<()> {
     let rig = Rig::start().await?;
-    let admin = rig.by_token(&User::named("admin").in_group("system:masters"));
+    let admin = rig.admin();
     admin.get(HELD).send().await?.success()?;
     let uploads: Vec<_> = (0..400).map(|_| admin.post(PODS).header("content-length", "120000").upload()).collect();
     // Each first holds a part of the connection's window that is too small for the gateway to go on with.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use sluice_testbed::{Credential, Gateway, Kubectl, User};
+use sluice_testbed::{Gateway, Kubectl, User};
 use tokio::net::TcpStream;
 
 use crate::support::{Mode, cluster, real_gateway};
@@ -128,7 +128,7 @@ async fn exec_works_for_a_certificate_caller_in_both_modes() -> Result<()> {
     let namespace = cluster.namespace("kubectl").await?;
     cluster.pod(&namespace, "web").await?;
     cluster.permit("exec-user", &["get", "create"], &["pods", "pods/exec"]).await?;
-    let caller = Credential::Certificate(cluster.pki.ca.client(&User::named("exec-user"))?);
+    let caller = cluster.certificate(&User::named("exec-user"))?;
     for mode in Mode::BOTH {
         let gateway = real_gateway(mode).await?;
         exec_echoes(Kubectl::new(&gateway.endpoint, &caller)?, &namespace, Transport::WebSocket).await?;

@@ -5,6 +5,7 @@
 mod fleet;
 mod manual;
 mod mount;
+mod policies;
 mod support;
 mod wire;
 

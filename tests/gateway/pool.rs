@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use sluice_testbed::Protocol;
 use sluice_testbed::upstream::Options;
-use sluice_testbed::{Protocol, eventually};
 
-use crate::support::{HELD, POD, PODS, Rig, STREAMS, WATCH, pour};
+use crate::support::{HELD, ONE_THREAD, POD, PODS, Rig, STREAMS, WATCH, pour};
 
 fn connections(rig: &Rig, prefix: &str) -> HashSet<u64> {
     rig.upstream.seen(prefix).iter().map(|seen| seen.connection).collect()
@@ -15,8 +15,7 @@ fn connections(rig: &Rig, prefix: &str) -> HashSet<u64> {
 #[tokio::test]
 async fn requests_one_after_another_reuse_a_connection() -> Result<()> {
     for protocol in Protocol::BOTH {
-        let rig =
-            Rig::with(Options { protocol, ..Options::default() }, |launch| Ok(launch.args(["--threads", "1"]))).await?;
+        let rig = Rig::with(Options { protocol, ..Options::default() }, |launch| Ok(launch.args(ONE_THREAD))).await?;
         for _ in 0..20 {
             rig.alice().get(POD).send().await?.success()?;
         }
@@ -65,11 +64,7 @@ async fn after_a_goaway_running_streams_go_on_and_new_ones_move() -> Result<()> 
     watch.expect("still here").await?;
 
     drop(events);
-    eventually("the retired connection to close", async || {
-        ensure!(!rig.upstream.is_open(retired), "it is open");
-        Ok(())
-    })
-    .await
+    rig.upstream.closes(retired).await
 }
 
 #[tokio::test]
@@ -94,7 +89,7 @@ async fn writes_that_race_a_goaway_arrive_exactly_once() -> Result<()> {
 
 #[tokio::test]
 async fn stalled_readers_do_not_freeze_the_connection_that_they_share() -> Result<()> {
-    let rig = Rig::with_flags(&["--threads", "1"]).await?;
+    let rig = Rig::with_flags(&ONE_THREAD).await?;
     let mut stalled = Vec::new();
     // With more, their read-ahead would pass half of the budget, and some would rightly be cut off.
     for _ in 0..3 {

@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use sluice_testbed::upstream::Options;
-use sluice_testbed::{Upstream, eventually};
+use anyhow::Result;
+use sluice_testbed::{Upstream, becomes};
 
-use crate::support::{POD, Rig, TENANTS_POLICY, WATCH, launch_before, schema, schema_of};
+use crate::policies::{schema, schema_of};
+use crate::support::{POD, Rig, TENANTS_POLICY, WATCH, launch_before};
 
 const SUCCESSFUL: &str = "sluice_policy_last_reload_successful";
 const RELOADS: &str = "sluice_policy_reloads_total";
@@ -19,44 +19,27 @@ fn policy(name: &str) -> String {
     schema(name, "get", "pods")
 }
 
-async fn rig_with(name: &str) -> Result<Rig> {
-    Rig::with(Options::default(), |launch| launch.policy(&policy(name))).await
-}
-
-/// Replaces `policy.yaml` in one step, so that the gateway cannot catch it half written.
-fn replace(rig: &Rig, text: &str) -> Result<()> {
-    let draft = rig.gateway.home().join("draft");
-    fs::write(&draft, text)?;
-    Ok(fs::rename(draft, rig.gateway.home().join("policy.yaml"))?)
-}
-
 async fn takes_effect(rig: &Rig, name: &str) -> Result<()> {
     let alice = rig.alice();
-    eventually(&format!("the schema {name} to match"), async || {
-        let matched = schema_of(&alice, POD).await?;
-        ensure!(matched == name, "{matched} did");
-        Ok(())
-    })
-    .await
+    becomes("the schema", name.to_owned(), async || schema_of(&alice, POD).await).await
 }
 
 #[tokio::test]
 async fn when_a_file_is_rewritten_or_replaced() -> Result<()> {
-    let rig = rig_with("one").await?;
+    let rig = Rig::with_policy(&policy("one")).await?;
     assert_eq!(schema_of(&rig.alice(), POD).await?, "one");
     // The names are of one length, so the file's size gives nothing away.
     fs::write(rig.gateway.home().join("policy.yaml"), policy("two"))?;
     takes_effect(&rig, "two").await?;
-    replace(&rig, &policy("six"))?;
+    rig.gateway.replace("policy.yaml", policy("six"))?;
     takes_effect(&rig, "six").await
 }
 
 #[tokio::test]
 async fn when_a_file_comes_into_a_folder_or_leaves_it() -> Result<()> {
-    let rig = Rig::with(Options::default(), |launch| {
-        Ok(launch.file("policies/later.yaml", policy("later"))?.args(["--policy", "policies"]))
-    })
-    .await?;
+    let rig =
+        Rig::adjusted(|launch| Ok(launch.file("policies/later.yaml", policy("later"))?.args(["--policy", "policies"])))
+            .await?;
     let added = rig.gateway.home().join("policies/earlier.yaml");
     fs::write(&added, policy("earlier"))?;
     takes_effect(&rig, "earlier").await?;
@@ -92,7 +75,7 @@ async fn when_a_mounted_config_map_swaps_its_link() -> Result<()> {
 
 #[tokio::test]
 async fn on_sighup_even_if_nothing_has_changed() -> Result<()> {
-    let mut rig = rig_with("one").await?;
+    let mut rig = Rig::with_policy(&policy("one")).await?;
     let success = [("result", "success")];
     let before = rig.gateway.metrics().await?.sum(RELOADS, &success) as usize;
     rig.gateway.process.signal("HUP")?;
@@ -103,11 +86,11 @@ async fn on_sighup_even_if_nothing_has_changed() -> Result<()> {
 
 #[tokio::test]
 async fn an_invalid_policy_leaves_the_last_good_one_and_says_so() -> Result<()> {
-    let rig = rig_with("good").await?;
+    let rig = Rig::with_policy(&policy("good")).await?;
     assert_eq!(rig.gauge(SUCCESSFUL).await?, 1.0);
 
     // Its first object is fine, and must not be taken without the second.
-    replace(&rig, &(policy("first") + &policy("second").replace("rules:", "rulez:")))?;
+    rig.gateway.replace("policy.yaml", policy("first") + &policy("second").replace("rules:", "rulez:"))?;
     let entry = rig.gateway.log_where(REJECTED, |_| true).await?;
     assert_eq!(entry["level"], "ERROR");
     let log = rig.gateway.process.stderr();
@@ -116,14 +99,14 @@ async fn an_invalid_policy_leaves_the_last_good_one_and_says_so() -> Result<()> 
     rig.gateway.metric_reaches(RELOADS, &[("result", "failure")], 1).await?;
     assert_eq!(schema_of(&rig.alice(), POD).await?, "good");
 
-    replace(&rig, &policy("mended"))?;
+    rig.gateway.replace("policy.yaml", policy("mended"))?;
     takes_effect(&rig, "mended").await?;
     rig.gauge_reaches(SUCCESSFUL, 1).await
 }
 
 #[tokio::test]
 async fn a_file_that_disappears_leaves_the_last_good_policy() -> Result<()> {
-    let rig = rig_with("good").await?;
+    let rig = Rig::with_policy(&policy("good")).await?;
     fs::remove_file(rig.gateway.home().join("policy.yaml"))?;
     rig.gauge_reaches(SUCCESSFUL, 0).await?;
     assert_eq!(schema_of(&rig.alice(), POD).await?, "good");
@@ -137,7 +120,7 @@ async fn no_request_is_lost_whether_its_level_changes_or_goes() -> Result<()> {
         let (mut watch, events) = rig.stream(rig.tenant("queued").get(WATCH)).await?;
         let filled = rig.fill(&rig.tenant("queued")).await?;
 
-        replace(&rig, &(tenants.to_owned() + &policy("new")))?;
+        rig.gateway.replace("policy.yaml", tenants.to_owned() + &policy("new"))?;
         takes_effect(&rig, "new").await?;
         filled.release().await?;
         events.send("still here").await?;

@@ -46,10 +46,6 @@ async fn gateway_becomes(rig: &Rig, name: &str) -> Result<()> {
     .await
 }
 
-async fn closes(rig: &Rig, connection: u64) -> Result<()> {
-    becomes("the old connection being open", false, async || Ok(rig.upstream.is_open(connection))).await
-}
-
 fn token(upstream: &Upstream, name: &str) -> String {
     let Credential::Token(token) = upstream.token(&User::named(name)) else { unreachable!("it makes tokens") };
     token
@@ -81,7 +77,7 @@ async fn connections_are_retired_with_their_certificate_once_their_streams_end()
 
         drop(events);
         for seen in rig.upstream.seen("/").iter().filter(|seen| seen.certificate.as_deref() == Some("old")) {
-            closes(&rig, seen.connection).await?;
+            rig.upstream.closes(seen.connection).await?;
         }
     }
     Ok(())
@@ -175,7 +171,7 @@ async fn a_new_proxy_certificate_retires_the_connections_of_the_old() -> Result<
 
         mount.put_pair("proxy", &rig.upstream.pki().front_proxy_client()?)?;
         becomes("the old connection being used", false, async || Ok(lent(&rig).await?.connection == old)).await?;
-        closes(&rig, old).await?;
+        rig.upstream.closes(old).await?;
         assert_eq!(lent(&rig).await?.user().map(|user| &*user.name), Some("carol"));
     }
     Ok(())

@@ -1,44 +1,20 @@
 //! RequestRules before a stand-in, which shows what got through.
 
-use anyhow::{Result, ensure};
-use sluice_testbed::upstream::Options;
-use sluice_testbed::{Gateway, User, eventually};
+use anyhow::Result;
+use sluice_testbed::{Client, Request, User};
 
+use crate::policies::{MATCHES, RECIPES, reload, rule};
 use crate::support::{EXEC, HELD, LEVEL_HEADER, LOG, POD, PODS, Rig, SLUICE, STREAMS, WATCH, assert_failure};
+use crate::wire;
 
-pub(crate) const MATCHES: &str = "sluice_rule_matches_total";
-const RECIPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/rules");
 /// No token comes back during a test.
 const TWO_IN_ALL: &str = "rateLimit: {perSecond: 0.001, burst: 2}";
 
-/// `more` is further lines of the spec, such as `mode: Report`.
-pub(crate) fn rule(name: &str, condition: &str, action: &str, more: &[&str]) -> String {
-    let more: String = more.iter().map(|line| format!("  {line}\n")).collect();
-    format!(
-        "---\napiVersion: sluice.dev/v1alpha1\nkind: RequestRule\nmetadata: {{name: {name}}}\n\
-         spec:\n  match: {{condition: \"{condition}\"}}\n  action: {{{action}}}\n{more}"
-    )
-}
-
-/// Returns once the gateway has loaded it.
-pub(crate) async fn reload(gateway: &Gateway, policy: &str) -> Result<()> {
-    let reloads =
-        async || anyhow::Ok(gateway.metrics().await?.sum("sluice_policy_reloads_total", &[("result", "success")]));
-    let (before, draft) = (reloads().await?, gateway.home().join("draft"));
-    std::fs::write(&draft, policy)?;
-    std::fs::rename(draft, gateway.home().join("policy.yaml"))?;
-    eventually("the policy to be loaded", async || {
-        ensure!(reloads().await? > before, "it was not");
-        Ok(())
-    })
-    .await
-}
-
 async fn rig(rules: &[String], flags: &[&str]) -> Result<Rig> {
-    Rig::with(Options::default(), |launch| launch.args(flags).policy(&rules.concat())).await
+    Rig::adjusted(|launch| launch.args(flags).policy(&rules.concat())).await
 }
 
-async fn statuses<const N: usize>(requests: [sluice_testbed::Request; N]) -> Result<[u16; N]> {
+async fn statuses<const N: usize>(requests: [Request; N]) -> Result<[u16; N]> {
     let mut statuses = [0; N];
     for (status, request) in statuses.iter_mut().zip(requests) {
         *status = request.send().await?.status;
@@ -49,15 +25,14 @@ async fn statuses<const N: usize>(requests: [sluice_testbed::Request; N]) -> Res
 #[tokio::test]
 async fn a_deny_lets_nothing_through_however_the_request_is_spelt() -> Result<()> {
     let rig = rig(&[rule("no-pods", "request.resource == 'pods'", "deny: {}", &[])], &[]).await?;
-    let admin = rig.by_token(&User::named("admin").in_group("system:masters"));
-    for client in [rig.alice(), rig.anonymous(), admin] {
+    for client in [rig.alice(), rig.anonymous(), rig.admin()] {
         for target in [POD, WATCH, LOG, EXEC, "//api/v1/%70ods/", "/api/v1/namespaces/./pods", "/api/v1/watch/pods"] {
             assert_failure(&client.get(target).send().await?, 403);
         }
     }
     let token = rig.upstream.token(&User::named("alice"));
-    let upgrade = crate::wire::get(&rig.gateway, &token, PODS, &crate::wire::SPDY);
-    assert_eq!(crate::wire::head(&mut upgrade.await?).await?.status, 403);
+    let upgrade = wire::get(&rig.gateway, &token, PODS, &wire::SPDY);
+    assert_eq!(wire::head(&mut upgrade.await?).await?.status, 403);
     assert!(rig.upstream.seen("/").iter().all(|seen| !seen.target.contains("ods")));
     Ok(())
 }
@@ -71,7 +46,7 @@ async fn impersonation_escapes_no_rule_and_brings_the_other_users_too() -> Resul
     let rig = rig(&rules, &[]).await?;
     rig.upstream.authorize(|_| true);
     let (alice, carol) = (rig.alice(), rig.by_certificate(&User::named("carol"))?);
-    let posing = |client: &sluice_testbed::Client, name, target| client.get(target).header("impersonate-user", name);
+    let posing = |client: &Client, name, target| client.get(target).header("impersonate-user", name);
     assert_eq!(
         statuses([posing(&alice, "bob", PODS), posing(&carol, "alice", PODS), posing(&carol, "bob", PODS)]).await?,
         [403, 403, 200]
@@ -173,7 +148,7 @@ async fn a_break_glass_group_keeps_its_way_back_in_and_no_more() -> Result<()> {
 }
 
 #[tokio::test]
-async fn expired_rules_and_failed_conditions() -> Result<()> {
+async fn an_expired_rule_is_ignored_and_a_failed_condition_matches_only_if_told_to() -> Result<()> {
     let rules = [
         rule("old", "true", "deny: {}", &["expiresAt: 2001-01-01T00:00:00Z"]),
         rule("lenient", "1 / request.limit == 1", "deny: {}", &[]),

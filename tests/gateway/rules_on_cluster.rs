@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use sluice_testbed::{Credential, Gateway, Grant, Kubectl, User, eventually};
 
-use crate::rules::{MATCHES, reload, rule};
-use crate::support::{LEVEL_HEADER, SLUICE, cluster, launch};
+use crate::policies::{MATCHES, RECIPES, crds, reload, rule};
+use crate::support::{LEVEL_HEADER, cluster, launch};
 
 async fn gateway(policy: &str) -> Result<Gateway> {
     let cluster = cluster().await?;
@@ -17,7 +17,7 @@ async fn gateway(policy: &str) -> Result<Gateway> {
 }
 
 async fn admin_named(name: &str) -> Result<Credential> {
-    Ok(Credential::Certificate(cluster().await?.pki.ca.client(&User::named(name).in_group("system:masters"))?))
+    cluster().await?.certificate(&User::named(name).in_group("system:masters"))
 }
 
 #[tokio::test]
@@ -127,21 +127,20 @@ async fn a_rate_holds_a_flood_and_leaves_a_second_user_alone() -> Result<()> {
 async fn the_crd_takes_every_recipe_and_refuses_two_actions() -> Result<()> {
     let cluster = cluster().await?;
     let kubectl = Kubectl::new(&cluster.endpoint, &cluster.admin)?;
-    let crds = std::process::Command::new(SLUICE).arg("crds").output()?.stdout;
-    kubectl.run_with_input("apply -f -", &String::from_utf8(crds)?).await?;
+    kubectl.run_with_input("apply -f -", &crds().await?).await?;
     let mut recipes = String::new();
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config/rules"))? {
+    for file in std::fs::read_dir(RECIPES)? {
         recipes += &format!("---\n{}", std::fs::read_to_string(file?.path())?);
     }
     eventually("the CRD to be served", async || kubectl.run_with_input("apply -f -", &recipes).await).await?;
     let table = kubectl.run("get requestrules").await?;
     assert!(table.contains("MODE") && table.contains("Report") && table.contains("rateLimit"), "{table}");
     for action in ["deny: {}, warn: both", "priorityLevel: exempt"] {
-        assert!(kubectl.run_with_input("apply -f -", &rule("bad", "true", action, &[])).await.is_err());
+        let refusal = kubectl.run_with_input("apply -f -", &rule("bad", "true", action, &[])).await.expect_err(action);
+        assert!(format!("{refusal:#}").contains("is invalid"), "{refusal:#}");
     }
     // What the cluster gives back is a policy again.
-    gateway(&kubectl.run("get requestrules -o yaml").await?)
-        .await?
-        .metric_reaches(MATCHES, &[("rule", "cut-off")], 0)
-        .await
+    let metrics = gateway(&kubectl.run("get requestrules -o yaml").await?).await?.metrics().await?;
+    assert_eq!(metrics.values(MATCHES, &[("rule", "cut-off"), ("outcome", "refused")]).collect::<Vec<_>>(), [0.0]);
+    Ok(())
 }

@@ -85,8 +85,7 @@ async fn running_and_queued_requests_finish_to_their_last_byte() -> Result<()> {
     let mut rig = Rig::with_tenants(&[PATIENT]).await?;
     let mut running = Vec::new();
     for protocol in Protocol::BOTH {
-        let admin = rig.by_token(&User::named("admin").in_group("system:masters"));
-        running.push(rig.hold(admin.over(protocol).get(POD)).await?);
+        running.push(rig.hold(rig.admin().over(protocol).get(POD)).await?);
     }
     let filled = rig.fill(&rig.tenant("queued")).await?;
 
@@ -117,7 +116,7 @@ async fn idle_clients_do_not_keep_it() -> Result<()> {
 async fn watches_end_cleanly_and_gradually_and_few_do_not_wait_for_the_whole_period() -> Result<()> {
     const WATCHES: usize = 600;
     let mut rig = Rig::with_flags(&[PATIENT, "--shutdown-watch-termination-grace-period=1h"]).await?;
-    let admin = rig.by_token(&User::named("admin").in_group("system:masters"));
+    let admin = rig.admin();
     let over_http1 = admin.over(Protocol::Http1);
     let (mut watches, mut events) = (Vec::new(), Vec::new());
     for number in 0..WATCHES {

@@ -3,7 +3,6 @@
 //! The addresses here are only ever written in headers. Every connection comes from 127.0.0.1 and goes there.
 
 use anyhow::Result;
-use sluice_testbed::upstream::Options;
 use sluice_testbed::{Client, Credential, Link, Protocol, Upstream, User, in_time};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -37,7 +36,7 @@ fn v2_from(source: [u8; 4]) -> Vec<u8> {
 }
 
 async fn rig(flags: &[&str]) -> Result<Rig> {
-    Rig::with(Options::default(), |launch| launch.args(flags).args(["--access-log=all"]).policy(NO_OUTSIDERS)).await
+    Rig::adjusted(|launch| launch.args(flags).args(["--access-log=all"]).policy(NO_OUTSIDERS)).await
 }
 
 /// A caller behind a balancer that begins its connections with these packets.

@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use sluice_testbed::{Credential, Endpoint, Gateway, Grant, Launch, Pki, Port, Process, Tools, Upstream, User};
 
-use crate::support::{Mode, POD, Rig, WATCH, cluster, launch, launch_before, real_gateway, schema};
+use crate::policies::schema;
+use crate::support::{Mode, POD, Rig, WATCH, cluster, launch, launch_before, real_gateway};
 
 /// Starts with no flags from `~/.kube/config`, and pastes the line that the gateway prints into a shell.
 async fn printed_line_works(launch: Launch, kubeconfig: Value) -> Result<()> {

@@ -95,16 +95,16 @@ impl Filled {
 
 impl Rig {
     pub(crate) async fn start() -> Result<Self> {
-        Self::with(Options::default(), Ok).await
+        Self::adjusted(Ok).await
     }
 
     pub(crate) async fn with_flags(flags: &[&str]) -> Result<Self> {
-        Self::with(Options::default(), |launch| Ok(launch.args(flags))).await
+        Self::adjusted(|launch| Ok(launch.args(flags))).await
     }
 
     /// With the small levels of `tenants.yaml`.
     pub(crate) async fn with_tenants(flags: &[&str]) -> Result<Self> {
-        Self::with(Options::default(), |launch| launch.args(["--seats", "10"]).args(flags).policy(TENANTS_POLICY)).await
+        Self::adjusted(|launch| launch.args(["--seats", "10"]).args(flags).policy(TENANTS_POLICY)).await
     }
 
     pub(crate) async fn in_mode(mode: Mode) -> Result<Self> {
@@ -114,6 +114,14 @@ impl Rig {
             launch = launch.front_proxy(&upstream.pki().front_proxy_client()?)?;
         }
         Ok(Self { gateway: launch.start().await?, upstream })
+    }
+
+    pub(crate) async fn with_policy(text: &str) -> Result<Self> {
+        Self::adjusted(|launch| launch.policy(text)).await
+    }
+
+    pub(crate) async fn adjusted(adjust: impl FnOnce(Launch) -> Result<Launch>) -> Result<Self> {
+        Self::with(Options::default(), adjust).await
     }
 
     pub(crate) async fn with(options: Options, adjust: impl FnOnce(Launch) -> Result<Launch>) -> Result<Self> {
@@ -136,6 +144,11 @@ impl Rig {
     /// An ordinary user with a token.
     pub(crate) fn alice(&self) -> Client {
         self.by_token(&User::named("alice"))
+    }
+
+    /// A user with a token who is exempt from flow control.
+    pub(crate) fn admin(&self) -> Client {
+        self.by_token(&User::named("admin").in_group("system:masters"))
     }
 
     /// A user of one of the levels in `tenants.yaml`.
@@ -216,28 +229,6 @@ pub(crate) fn assert_failure(reply: &Reply, code: u16) -> Value {
     assert_eq!(essentials, json!(["v1", "Status", "Failure", code]), "{status}");
     assert!(status["message"].as_str().is_some_and(|message| !message.is_empty()), "{status}");
     status
-}
-
-/// A FlowSchema that sends any signed-in user's `verb` on `resource` to `global-default`.
-pub(crate) fn schema(name: &str, verb: &str, resource: &str) -> String {
-    format!(
-        r#"---
-apiVersion: flowcontrol.apiserver.k8s.io/v1
-kind: FlowSchema
-metadata: {{name: {name}}}
-spec:
-  priorityLevelConfiguration: {{name: global-default}}
-  rules:
-    - subjects: [{{kind: Group, group: {{name: "system:authenticated"}}}}]
-      resourceRules: [{{verbs: ["{verb}"], apiGroups: [""], resources: [{resource}], namespaces: ["*"]}}]
-"#
-    )
-}
-
-/// The FlowSchema that the gateway says a GET of `target` matched.
-pub(crate) async fn schema_of(client: &Client, target: &str) -> Result<String> {
-    let reply = client.get(target).send().await?;
-    Ok(reply.header(SCHEMA_HEADER).ok_or_else(|| anyhow!("{target} was not classified: {reply:?}"))?.to_owned())
 }
 
 /// Writes to `body` until its reader has gone.

@@ -1,7 +1,7 @@
 //! Tunnels for exec, attach and port-forward, seen byte by byte from both ends.
 
-use anyhow::{Result, ensure};
-use sluice_testbed::{Credential, Protocol, User, eventually, in_time};
+use anyhow::Result;
+use sluice_testbed::{Credential, Protocol, User, in_time};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::support::{EXEC, POD, PODS, Rig, SEATS, STREAMS, WAITING};
@@ -69,11 +69,7 @@ async fn a_refused_upgrade_is_relayed_and_opens_no_tunnel() -> Result<()> {
 
         // Whether or not the gateway reads on, this must not get to the upstream as bytes in a tunnel.
         wire::write(&mut client, "GET /next HTTP/1.1\r\nHost: localhost\r\n\r\n").await.ok();
-        eventually("the upstream connection to close", async || {
-            ensure!(!rig.upstream.is_open(connection), "it is open");
-            Ok(())
-        })
-        .await?;
+        rig.upstream.closes(connection).await?;
         assert!(rig.upstream.seen("/next").iter().all(|seen| seen.connection != connection));
     }
     rig.settle().await

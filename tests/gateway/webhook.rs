@@ -3,11 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use sluice_testbed::upstream::Options;
-use sluice_testbed::{Authority, Credential, Grant, Kubectl, User, eventually};
+use sluice_testbed::{Authority, Credential, Grant, Kubectl, Protocol, User, eventually};
 
-use crate::rules::rule;
-use crate::support::{GATEWAY_USER, Rig, cluster, launch};
+use crate::policies::rule;
+use crate::support::{GATEWAY_USER, PODS, Rig, cluster, launch};
 
 const AT_WEBHOOK: &[&str] = &["enforcedAt: Webhook"];
 pub(crate) const LISTEN: [&str; 2] = ["--webhook-listen", "127.0.0.1:0"];
@@ -52,11 +51,12 @@ async fn direct_writes_are_denied_warned_and_rate_limited() -> Result<()> {
 
     // The shipped configuration, kept to this test's namespace, and with time enough for a busy machine.
     let webhook = gateway.listener("webhook")?;
+    let selector = format!("namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {namespace}}}}}");
     let configuration = include_str!("../../config/webhook.yaml")
         .replace("https://127.0.0.1:8444", &webhook.url())
         .replace(r#"caBundle: """#, &format!("caBundle: {}", BASE64_STANDARD.encode(&webhook.ca_pem)))
         .replace(r#"resources: ["*/*"]"#, r#"resources: ["*/*"], scope: Namespaced"#)
-        .replace("timeoutSeconds: 2", &format!("timeoutSeconds: 30\n    namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {namespace}}}}}"));
+        .replace("timeoutSeconds: 2", &format!("timeoutSeconds: 30\n    {selector}"));
     let kubectl = Kubectl::new(&cluster.endpoint, &cluster.admin)?;
     kubectl.run_with_input("apply -f -", &configuration).await?;
 
@@ -87,11 +87,8 @@ async fn direct_writes_are_denied_warned_and_rate_limited() -> Result<()> {
 
 #[tokio::test]
 async fn a_rule_that_denies_everything_spares_what_the_cluster_depends_on() -> Result<()> {
-    let rig = Rig::with(Options::default(), |launch| {
-        launch.args(LISTEN).policy(&rule("all", "true", "deny: {}", AT_WEBHOOK))
-    })
-    .await?;
-    let client = rig.gateway.listener("webhook")?.client(&Credential::Anonymous).over(sluice_testbed::Protocol::Http1);
+    let rig = Rig::adjusted(|launch| launch.args(LISTEN).policy(&rule("all", "true", "deny: {}", AT_WEBHOOK))).await?;
+    let client = rig.gateway.listener("webhook")?.client(&Credential::Anonymous).over(Protocol::Http1);
     let allowed = async |user, group, resource| {
         let reply = client.post("/admit").json(&review(user, group, resource)).send().await?.success()?;
         reply.json()?["response"]["allowed"].as_bool().context("no verdict")
@@ -116,13 +113,13 @@ async fn a_rule_that_denies_everything_spares_what_the_cluster_depends_on() -> R
     assert!(deep.len() > 1000);
     assert_eq!(client.post("/admit").body(deep).send().await?.success()?.json()?["response"]["allowed"], false);
     assert_eq!(client.post("/admit").body("{").send().await?.status, 400);
-    rig.alice().post(crate::support::PODS).body("{}").send().await?.success().map(drop)
+    rig.alice().post(PODS).body("{}").send().await?.success().map(drop)
 }
 
 #[tokio::test]
 async fn with_a_client_ca_only_its_certificates_may_call() -> Result<()> {
     let authority = Authority::new("webhook callers")?;
-    let rig = Rig::with(Options::default(), |launch| {
+    let rig = Rig::adjusted(|launch| {
         Ok(launch.file("callers.crt", authority.pem())?.args(LISTEN).args(["--webhook-client-ca-file", "callers.crt"]))
     })
     .await?;
@@ -133,7 +130,7 @@ async fn with_a_client_ca_only_its_certificates_may_call() -> Result<()> {
         (Credential::Anonymous, false),
     ];
     for (credential, served) in callers {
-        let request = webhook.client(&credential).over(sluice_testbed::Protocol::Http1).post("/admit");
+        let request = webhook.client(&credential).over(Protocol::Http1).post("/admit");
         assert_eq!(request.json(&review("alice", "", "pods")).send().await.is_ok(), served);
     }
     Ok(())

@@ -21,7 +21,7 @@ async fn assert_same(gateway: &Gateway, caller: &Credential, flags: &str, name: 
 }
 
 async fn certificate(user: User) -> Result<Credential> {
-    Ok(Credential::Certificate(cluster().await?.pki.ca.client(&user)?))
+    cluster().await?.certificate(&user)
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
-use sluice_testbed::{Cluster, Credential, Grant, Kubectl, User};
+use sluice_testbed::{Cluster, Grant, Kubectl, User};
 use tempfile::TempDir;
 use time::{Duration, OffsetDateTime};
 use x509_parser::der_parser::parse_der;
@@ -83,7 +83,7 @@ async fn kubectl_and_a_real_server_accept_those_of_kubeadm_and_of_k3s() -> Resul
 
     let trust = format!("--requestheader-client-ca-file={}", file("proxies.crt"));
     let cluster = Cluster::start_with(&[&trust, "--requestheader-allowed-names=system:auth-proxy"]).await?;
-    let carol = Credential::Certificate(cluster.pki.ca.client(&User::named("carol"))?);
+    let carol = cluster.certificate(&User::named("carol"))?;
     let k3s = "--ca-dir tls --ca-name server-ca --front-proxy-ca-name request-header-ca \
                --proxy-client-name system:auth-proxy";
     for (layout, trusted, proxy_name) in

@@ -1,7 +1,7 @@
 //! A missing CRD, missing permissions and a missing API server.
 
 use anyhow::{Result, ensure};
-use sluice_testbed::{Gateway, Link, Metrics, eventually};
+use sluice_testbed::{Gateway, Link, eventually};
 
 use super::{KINDS, SYNCED, Stage, barrier, barrier_comes_to_say, barrier_says, level, lists_come_to, lists_in};
 use crate::support::launch;
@@ -12,7 +12,7 @@ const NO_CRD: &str = "the RequestRule CRD is not installed; `sluice crds` prints
 /// Waits until the server has refused several more requests.
 async fn several_retries(stage: &Stage) -> Result<()> {
     let refusals = async || {
-        let metrics = Metrics(stage.cluster.admin_client().get("/metrics").send().await?.success()?.text());
+        let metrics = stage.cluster.metrics().await?;
         anyhow::Ok(metrics.sum("authorization_attempts_total", &[("result", "no-opinion")]))
     };
     let before = refusals().await?;

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use serde_json::json;
-use sluice_testbed::{Gateway, Metrics, becomes};
+use sluice_testbed::{Gateway, becomes};
 
 use super::{INVALID, Stage, barrier, barrier_comes_to_say, barrier_says};
-use crate::rules::rule;
+use crate::policies::rule;
 
 const REJECTED: &str = "cluster policy object rejected";
 
@@ -61,7 +61,7 @@ async fn replicas_write_a_status_once_and_do_not_fight_over_it() -> Result<()> {
     // Only this one has the level that a rule names, and only this one hides another rule.
     let second = stage.launch()?.policy(&(super::level("filed") + &barrier("hidden", "file")))?.start().await?;
     let writes = async || {
-        let metrics = Metrics(stage.cluster.admin_client().get("/metrics").send().await?.success()?.text());
+        let metrics = stage.cluster.metrics().await?;
         let labels = [("verb", "PATCH"), ("resource", "requestrules"), ("subresource", "status"), ("code", "200")];
         Ok(metrics.sum("apiserver_request_total", &labels))
     };
