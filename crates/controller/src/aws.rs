@@ -20,7 +20,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::transport::FenceWrites;
-use crate::cloud::{Cloud, CloudError, CloudKinds, CloudResult, Login};
+use crate::cloud::{Cloud, CloudError, CloudKinds, CloudResult, Login, Progress};
 use crate::fence::Fence;
 
 const ROLE_ARN: &str = "^arn:[-a-z]+:iam::[0-9]{12}:role/.+$";
@@ -114,14 +114,14 @@ impl Cloud for Aws {
         Ok(())
     }
 
-    async fn is_done(&self, operation: &str) -> CloudResult<bool> {
-        match operation.split('/').collect::<Vec<_>>()[..] {
-            [rds::PASSWORD_CHANGE, instance] => rds::has_its_password(self, instance).await,
-            [cache::PASSWORD_CHANGE, group] => cache::has_its_password(self, group).await,
-            [eks::UPDATE, cluster, id] => eks::update_is_done(self, cluster, None, id).await,
-            [eks::UPDATE, cluster, id, nodes] => eks::update_is_done(self, cluster, Some(nodes), id).await,
-            _ => Ok(true),
-        }
+    async fn progress(&self, operation: &str) -> CloudResult<Progress> {
+        Ok(Progress::done_if(match operation.split('/').collect::<Vec<_>>()[..] {
+            [rds::PASSWORD_CHANGE, instance] => rds::has_its_password(self, instance).await?,
+            [cache::PASSWORD_CHANGE, group] => cache::has_its_password(self, group).await?,
+            [eks::UPDATE, cluster, id] => eks::update_is_done(self, cluster, None, id).await?,
+            [eks::UPDATE, cluster, id, nodes] => eks::update_is_done(self, cluster, Some(nodes), id).await?,
+            _ => true,
+        }))
     }
 }
 
@@ -151,6 +151,11 @@ async fn credentials(login: &Login<ProviderFields>, config: &SdkConfig) -> Cloud
         assumed = assumed.external_id(id);
     }
     Ok(SharedCredentialsProvider::new(assumed.build_from_provider(own).await))
+}
+
+/// It has the time of creation in it, since an earlier resource of this name may have left one too.
+fn final_snapshot(name: &str, born: Option<i64>) -> String {
+    format!("{name}-final-{}", born.unwrap_or(0))
 }
 
 /// The SDK's numbers are signed. One that is too large is for the cloud to refuse.

@@ -19,7 +19,7 @@ use serde_json::Value;
 use self::auth::Auth;
 use crate::cloud::fields::{escaped, items, pruned};
 use crate::cloud::http::{Http, Reply};
-use crate::cloud::{Cloud, CloudError, CloudKinds, CloudResult, Login, Started};
+use crate::cloud::{Cloud, CloudError, CloudKinds, CloudResult, Login, Progress, Started, empty_answer};
 
 const ARM: &str = "https://management.azure.com";
 const LOCATION: &str = "^[A-Za-z][A-Za-z0-9 ]{0,62}$";
@@ -105,8 +105,8 @@ impl Cloud for Azure {
         self.call(Method::GET, &Address { path: self.group.clone(), version: "2021-04-01" }).await.map(drop)
     }
 
-    async fn is_done(&self, operation: &str) -> CloudResult<bool> {
-        self.operation_is_done(operation).await
+    async fn progress(&self, operation: &str) -> CloudResult<Progress> {
+        self.operation_is_done(operation).await.map(Progress::done_if)
     }
 }
 
@@ -181,7 +181,7 @@ impl Azure {
 }
 
 fn object(reply: Reply) -> CloudResult<Value> {
-    Some(reply.body).filter(Value::is_object).ok_or_else(|| CloudError::Uncertain("the cloud's answer is empty".into()))
+    Some(reply.body).filter(Value::is_object).ok_or_else(empty_answer)
 }
 
 /// `West US 2` is `westus2`.

@@ -46,7 +46,7 @@ impl Reconcile for Binder {
             Ok(()) => pass.run().await,
             Err(problem) => Err(problem),
         };
-        claims.cache.conclude(&pass.claim, pass.status, outcome.unwrap_or_else(|problem| Err(problem).into())).await
+        claims.cache.conclude(&pass.claim, pass.status, outcome.unwrap_or_else(Outcome::from)).await
     }
 }
 
@@ -75,7 +75,7 @@ impl Pass {
     async fn run(&mut self) -> Result<Outcome, Problem> {
         let bound = self.world.bound_to(self.claims.kind, &self.claim);
         if self.claim.is_deleting() {
-            return self.finish(bound).await.map(|()| Ok(Next::Forget).into());
+            return self.finish(bound).await.map(|()| Next::Forget.into());
         }
         let resource = match bound {
             Some(resource) => resource,
@@ -91,7 +91,7 @@ impl Pass {
         let conditions = &resource.object.status.conditions;
         let (Some(ready), Some(synced)) = (conditions.get(READY), conditions.get(SYNCED)) else {
             // Its first status is moments away, and will wake us.
-            return resized.map(|()| Ok(Next::Later).into());
+            return resized.map(|()| Next::Later.into());
         };
         if !ready.is_true() {
             self.status.conditions.set(READY, false, &ready.reason, &ready.message);
@@ -165,11 +165,7 @@ impl Pass {
         if let Some(resource) = bound {
             release(resource).await?;
         }
-        if self.claim.has_finalizer(FINALIZER) {
-            let patch = json!({"metadata": {"finalizers": self.claim.finalizers_without(FINALIZER)}});
-            self.claims.cache.patch(&self.claim, patch).await?;
-        }
-        Ok(())
+        self.claims.cache.remove_finalizer(&self.claim).await
     }
 }
 

@@ -4,14 +4,14 @@
 //! of a conflict. Every write here names the version that it was decided on.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fmt::Debug;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt as _;
-use kube::api::{Api, ApiResource, DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{Api, ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Client, Resource, ResourceExt as _};
 use serde::Serialize;
@@ -20,9 +20,10 @@ use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
+use crate::index::Index;
 use crate::metrics::Metrics;
 use crate::outcome::Problem;
-use crate::resources::{Key, MANAGER, Metadata as _};
+use crate::resources::{FINALIZER, Key, MANAGER, Metadata as _, post_params};
 
 const RETRY: Duration = Duration::from_secs(2);
 /// The server ends a watch after this long, and the watcher gives up on one that outlives it in silence.
@@ -41,7 +42,7 @@ pub(crate) struct Cache<K> {
     api: ApiIn<K>,
     objects: RefCell<HashMap<Key, Rc<K>>>,
     index_key: fn(&K) -> Option<Key>,
-    index: RefCell<HashMap<Key, BTreeSet<Key>>>,
+    index: Index,
     /// The latest version that the watch has shown.
     watched: Cell<u64>,
     listeners: RefCell<Vec<Listener<K>>>,
@@ -65,7 +66,7 @@ where
             api: Box::new(api),
             objects: RefCell::default(),
             index_key,
-            index: RefCell::default(),
+            index: Index::default(),
             watched: Cell::new(0),
             listeners: RefCell::default(),
             filled: SetOnce::new(),
@@ -106,7 +107,7 @@ where
 
     /// In order of name.
     pub(crate) fn indexed(&self, by: &Key) -> Vec<Rc<K>> {
-        self.index.borrow().get(by).into_iter().flatten().filter_map(|key| self.get(key)).collect()
+        self.index.get(by).iter().filter_map(|key| self.get(key)).collect()
     }
 
     pub(crate) fn on_change(&self, listener: impl Fn(Option<&K>, Option<&K>) + 'static) {
@@ -122,8 +123,7 @@ where
     where
         K: Serialize,
     {
-        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        Ok(self.note_write(self.api_of(object).create(&params, object).await?))
+        Ok(self.note_write(self.api_of(object).create(&post_params(), object).await?))
     }
 
     /// A JSON merge patch.
@@ -133,12 +133,19 @@ where
         self.changed(self.api_of(object).patch(&object.name_any(), &params, &Patch::Merge(patch)).await)
     }
 
+    /// The controller's own, if it is there.
+    pub(crate) async fn remove_finalizer(&self, object: &K) -> Result<(), Problem> {
+        if object.has_finalizer(FINALIZER) {
+            self.patch(object, json!({"metadata": {"finalizers": object.finalizers_without(FINALIZER)}})).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn set_status(&self, object: &K, status: &impl Serialize) -> Result<Rc<K>, Problem> {
         let (name, ApiResource { api_version, kind, .. }) = (object.name_any(), &self.resource);
         let metadata = json!({"name": name, "resourceVersion": object.resource_version()});
         let body = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "status": status});
-        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        self.changed(self.api_of(object).replace_subresource("status", &name, &params, &body).await)
+        self.changed(self.api_of(object).replace_subresource("status", &name, &post_params(), &body).await)
     }
 
     /// One that is gone already is fine.
@@ -179,16 +186,7 @@ where
         if old.as_deref().map(version) == new.as_deref().map(version) {
             return;
         }
-        let mut index = self.index.borrow_mut();
-        if let Some(by) = old.as_deref().and_then(self.index_key)
-            && index.get_mut(&by).is_some_and(|keys| keys.remove(&key) && keys.is_empty())
-        {
-            index.remove(&by);
-        }
-        if let Some(by) = new.as_deref().and_then(self.index_key) {
-            index.entry(by).or_default().insert(key);
-        }
-        drop(index);
+        self.index.update(&key, old.as_deref().and_then(self.index_key), new.as_deref().and_then(self.index_key));
         self.listeners.borrow().iter().for_each(|listener| listener(old.as_deref(), new.as_deref()));
     }
 

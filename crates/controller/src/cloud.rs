@@ -41,6 +41,11 @@ pub(crate) enum CloudError {
     Uncertain(String),
 }
 
+/// For a success that lacks what it should hold, which must not pass for absence.
+pub(crate) fn empty_answer() -> CloudError {
+    CloudError::Uncertain("the cloud's answer is empty".into())
+}
+
 impl From<Fenced> for CloudError {
     fn from(error: Fenced) -> Self {
         Self::Uncertain(error.to_string())
@@ -48,8 +53,23 @@ impl From<Fenced> for CloudError {
 }
 
 pub(crate) type CloudResult<T> = Result<T, CloudError>;
-/// The handle of an operation that a write has started, for [`Cloud::is_done`]. It is kept in the status.
+/// The handle of an operation that a write has started, for [`Cloud::progress`]. It is kept in the status.
 pub(crate) type Started = Option<String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Running,
+    Done,
+    /// The cloud no longer knows the operation, which may have failed.
+    #[cfg_attr(not(feature = "gcp"), allow(dead_code))]
+    Forgotten,
+}
+
+impl Progress {
+    pub(crate) fn done_if(is_done: bool) -> Self {
+        if is_done { Self::Done } else { Self::Running }
+    }
+}
 
 /// A Provider, with its Secret read.
 pub(crate) struct Login<Spec> {
@@ -76,10 +96,8 @@ pub(crate) trait Cloud: Sized + 'static {
     /// A cheap read, which shows whether the credentials work.
     async fn check(&self) -> CloudResult<()>;
 
-    /// An operation that failed is `Refused`. One that the cloud no longer knows is done.
-    async fn is_done(&self, _operation: &str) -> CloudResult<bool> {
-        Ok(true)
-    }
+    /// An operation that failed is `Refused`.
+    async fn progress(&self, operation: &str) -> CloudResult<Progress>;
 }
 
 /// What the engine has to know of a managed kind.
@@ -117,6 +135,7 @@ pub(crate) enum Rule {
     Required,
     /// It is `{name}`, of an object of this kind, inside whose resource this one is. The adapter finds that one's
     /// external name in its place. A kind has at most one, and it is also `Unobserved`.
+    #[cfg_attr(not(feature = "azure"), allow(dead_code))]
     Parent(&'static str),
 }
 
@@ -134,6 +153,7 @@ pub(crate) struct Target<Spec> {
 pub(crate) enum Phase {
     Creating,
     /// It lacks a part that only a second call can make, and `update` is to make that call.
+    #[cfg_attr(not(any(feature = "aws", feature = "azure")), allow(dead_code))]
     Incomplete,
     Ready,
     /// Usable, but it takes no change at the moment.

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use self::auth::Auth;
 use crate::cloud::http::{Http, Reply};
-use crate::cloud::{Cloud, CloudError, CloudKinds, CloudResult, Login};
+use crate::cloud::{Cloud, CloudError, CloudKinds, CloudResult, Login, Progress, empty_answer};
 
 pub(crate) fn kinds() -> CloudKinds {
     CloudKinds::of::<Google>()
@@ -86,8 +86,8 @@ impl Cloud for Google {
         }
     }
 
-    async fn is_done(&self, operation: &str) -> CloudResult<bool> {
-        self.operation_is_done(operation).await
+    async fn progress(&self, operation: &str) -> CloudResult<Progress> {
+        self.operation_progress(operation).await
     }
 }
 
@@ -110,7 +110,7 @@ impl Google {
             reply if reply.is_not_found() => Ok(None),
             reply if !reply.status.is_success() => Err(error(&reply)),
             reply if reply.body.is_object() => Ok(Some(reply.body)),
-            _ => Err(CloudError::Uncertain("the cloud's answer is empty".into())),
+            _ => Err(empty_answer()),
         }
     }
 

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{Api, PostParams};
+use kube::api::Api;
 use tokio::time::{sleep_until, timeout, timeout_at};
 
 use self::election::{Election, Loss, Step, Timing};
 use crate::fence::{Fence, Term};
 use crate::metrics::Metrics;
-use crate::resources::{Key, MANAGER};
+use crate::resources::{Key, MANAGER, post_params};
 use crate::settings::Settings;
 
 const LEASE: &str = "sluice-controller";
@@ -188,7 +188,7 @@ impl Candidate {
     }
 
     async fn write(&self, mut lease: Lease) -> Result<Lease, Failure> {
-        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        let params = post_params();
         lease.metadata.name = Some(LEASE.to_owned());
         Ok(match lease.metadata.resource_version {
             Some(_) => self.api.replace(LEASE, &params, &lease).await?,

@@ -10,14 +10,17 @@ mod cache;
 mod catalog;
 mod cloud;
 mod crds;
+mod digest;
 mod engine;
 mod fence;
 #[cfg(feature = "gcp")]
 mod gcp;
+mod index;
 mod leader;
 mod metrics;
 mod outcome;
 mod providers;
+mod quote;
 mod remote;
 mod resources;
 mod run;

@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use prometheus::core::Collector;
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
+use crate::resources::{HasConditions, Object, READY, SYNCED};
+
 pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) leader: IntGauge,
     pub(crate) reconciles: IntCounterVec,
     pub(crate) cloud_calls: IntCounterVec,
-    pub(crate) objects: IntGaugeVec,
+    objects: IntGaugeVec,
     watches_down: IntGauge,
     down_since: Mutex<BTreeMap<String, Instant>>,
 }
@@ -37,6 +39,20 @@ impl Metrics {
             down_since: Mutex::default(),
             registry,
         }
+    }
+
+    /// Takes an object as it was out of the count, and puts it in as it is.
+    pub(crate) fn recount<Spec, Status: Default + HasConditions>(
+        &self,
+        old: Option<&Object<Spec, Status>>,
+        new: Option<&Object<Spec, Status>>,
+    ) {
+        let gauge = |object: &Object<Spec, Status>| {
+            let holds = |condition| if object.status.conditions().hold(condition) { "true" } else { "false" };
+            self.objects.with_label_values(&[&object.kind, holds(READY), holds(SYNCED)])
+        };
+        old.into_iter().for_each(|object| gauge(object).dec());
+        new.into_iter().for_each(|object| gauge(object).inc());
     }
 
     /// Returns whether that is news.

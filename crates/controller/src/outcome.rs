@@ -28,6 +28,10 @@ impl Problem {
     pub(crate) fn new(reason: &str, message: impl Into<String>) -> Self {
         Self::Failed { reason: reason.to_owned(), message: message.into() }
     }
+
+    pub(crate) fn has_reason(&self, wanted: &str) -> bool {
+        matches!(self, Self::Failed { reason, .. } if reason == wanted)
+    }
 }
 
 impl From<kube::Error> for Problem {
@@ -61,13 +65,22 @@ pub(crate) struct Outcome {
     pub(crate) next: Next,
 }
 
+impl From<Next> for Outcome {
+    fn from(next: Next) -> Self {
+        Self { problem: None, next }
+    }
+}
+
+impl From<Problem> for Outcome {
+    fn from(problem: Problem) -> Self {
+        let next = if problem == Problem::Stale { Next::Wait } else { Next::Backoff };
+        Self { problem: Some(problem), next }
+    }
+}
+
 impl From<Result<Next, Problem>> for Outcome {
     fn from(result: Result<Next, Problem>) -> Self {
-        match result {
-            Ok(next) => Self { problem: None, next },
-            Err(Problem::Stale) => Self { problem: Some(Problem::Stale), next: Next::Wait },
-            Err(problem) => Self { problem: Some(problem), next: Next::Backoff },
-        }
+        result.map_or_else(Self::from, Self::from)
     }
 }
 

@@ -1,17 +1,13 @@
 //! Connects each Provider to its cloud, and keeps it and its Secret for as long as a resource needs them.
 
-use std::pin::pin;
+mod secret;
+
 use std::rc::Rc;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::StreamExt as _;
 use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt as _;
-use kube::api::{Api, Patch, PatchParams};
-use kube::runtime::{WatchStreamExt as _, watcher};
 use serde_json::json;
-use sha2::{Digest as _, Sha256};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -36,9 +32,15 @@ pub(crate) struct Providers {
 #[derive(Default)]
 pub(crate) struct Memory {
     watch: Option<(Key, AbortOnDropHandle<()>)>,
-    /// The account, and the spec and credentials that it was connected with.
-    connected: Option<(Rc<Account>, ProviderSpec, Option<Vec<u8>>)>,
+    connection: Option<Connection>,
     checked_at: Option<Instant>,
+}
+
+/// An account, and what it was connected with.
+struct Connection {
+    account: Rc<Account>,
+    spec: ProviderSpec,
+    credentials: Option<Vec<u8>>,
 }
 
 impl Reconcile for Providers {
@@ -46,11 +48,11 @@ impl Reconcile for Providers {
 
     async fn reconcile(self, key: &Key, memory: &mut Memory) -> Next {
         let Some(mut provider) = self.cloud.providers.get(key) else {
-            self.cloud.accounts.borrow_mut().remove(&key.name);
-            triggers::provider_changed(self.world, self.cloud, &key.name);
+            self.cloud.accounts.borrow_mut().remove(key);
+            triggers::provider_changed(self.world, self.cloud, key);
             // One that was removed by force has left its finalizer on its Secret.
             let Some((secret, _)) = &memory.watch else { return Next::Forget };
-            return Outcome::from(self.secret(&key.name, secret, |_| false).await.map(|_| Next::Forget)).next;
+            return Outcome::from(self.protect_secret(key, secret, |_| false).await.map(|_| Next::Forget)).next;
         };
         let mut status = provider.status.clone();
         let result = self.pass(&mut provider, &mut status, memory).await;
@@ -65,11 +67,11 @@ impl Providers {
         status: &mut ProviderStatus,
         memory: &mut Memory,
     ) -> Result<Next, Problem> {
-        let (name, providers) = (provider.name_any(), &self.cloud.providers);
+        let (key, providers) = (Key::of(&**provider), &self.cloud.providers);
         let wanted = provider.spec.credentials_secret_ref.as_ref().map(|it| Key::new(&it.namespace, &it.name));
-        let users = triggers::users_of(self.world, self.cloud, &name).len();
+        let users: usize = self.world.kinds_of(self.cloud).map(|kind| kind.by_provider.count(&key)).sum();
         if let Some(former) = status.protected_secret.as_ref().filter(|former| Some(*former) != wanted.as_ref()) {
-            self.secret(&name, former, |_| false).await?;
+            self.protect_secret(&key, former, |_| false).await?;
         }
         status.protected_secret.clone_from(&wanted);
         let is_done = provider.is_deleting() && users == 0;
@@ -77,16 +79,14 @@ impl Providers {
             let patch = json!({"metadata": {"finalizers": provider.finalizers_with(FINALIZER)}});
             *provider = providers.patch(provider, patch).await?;
         }
-        self.watch(&name, wanted.as_ref(), memory);
+        self.watch_secret(&key, wanted.as_ref(), memory);
         let is_needed = |secret: &Secret| !is_done && (users > 0 || !secret.is_deleting());
         let secret = match &wanted {
-            Some(key) => self.secret(&name, key, is_needed).await?,
+            Some(wanted) => self.protect_secret(&key, wanted, is_needed).await?,
             None => None,
         };
         if is_done {
-            providers
-                .patch(provider, json!({"metadata": {"finalizers": provider.finalizers_without(FINALIZER)}}))
-                .await?;
+            providers.remove_finalizer(provider).await?;
             return Ok(Next::Later);
         }
 
@@ -106,9 +106,9 @@ impl Providers {
     /// Resources use an account whose check fails, since that may be a passing fault or a permission that they do not need.
     async fn validate(self, provider: &Provider, secret: Option<&Secret>, memory: &mut Memory) -> Result<(), Problem> {
         let account = self.connect(provider, secret, memory).await;
-        let before = self.cloud.accounts.borrow_mut().insert(provider.name_any(), account.clone());
+        let before = self.cloud.accounts.borrow_mut().insert(Key::of(provider), account.clone());
         if before.is_none_or(|before| before.as_ref().map(Rc::as_ptr) != account.as_ref().map(Rc::as_ptr)) {
-            triggers::provider_changed(self.world, self.cloud, &provider.name_any());
+            triggers::provider_changed(self.world, self.cloud, &Key::of(provider));
         }
         let account = account?;
         if memory.checked_at.is_none_or(|at| at.elapsed() > self.world.settings.poll_interval / 2) {
@@ -126,9 +126,9 @@ impl Providers {
         memory: &mut Memory,
     ) -> Result<Rc<Account>, Problem> {
         let spec = &provider.spec;
-        let credentials = credentials(spec, secret)?;
-        if let Some((account, ..)) = memory.connected.as_ref().filter(|it| (&it.1, &it.2) == (spec, &credentials)) {
-            return Ok(account.clone());
+        let credentials = secret::credentials(spec, secret)?;
+        if let Some(known) = memory.connection.as_ref().filter(|it| it.spec == *spec && it.credentials == credentials) {
+            return Ok(known.account.clone());
         }
         let login = Login {
             spec: spec.fields.clone(),
@@ -142,71 +142,10 @@ impl Providers {
         let mut paces = self.cloud.paces.borrow_mut();
         let pace = paces.entry(session.account()).or_insert_with(|| Rc::new(Pace::new(rate))).clone();
         let account = Rc::new(Account { session, pace });
-        (memory.connected, memory.checked_at) = (Some((account.clone(), spec.clone(), credentials)), None);
+        memory.connection = Some(Connection { account: account.clone(), spec: spec.clone(), credentials });
+        memory.checked_at = None;
         Ok(account)
     }
-
-    /// Reads a Secret, and gives it this Provider's finalizer or takes that away.
-    async fn secret(
-        self,
-        provider: &str,
-        key: &Key,
-        keep: impl Fn(&Secret) -> bool,
-    ) -> Result<Option<Secret>, Problem> {
-        let api = Api::<Secret>::namespaced(self.world.client.clone(), &key.namespace);
-        let Some(secret) = api.get_opt(&key.name).await? else { return Ok(None) };
-        // Several Providers may share a Secret, and a name can be longer than a finalizer may.
-        let digest = Sha256::digest(format!("{}/{provider}", self.cloud.kinds.group));
-        let finalizer =
-            digest[..8].iter().fold("sluice.dev/provider-".to_owned(), |it, byte| format!("{it}{byte:02x}"));
-        let finalizers = match (keep(&secret), secret.has_finalizer(&finalizer)) {
-            (true, false) if !secret.is_deleting() => secret.finalizers_with(&finalizer),
-            (false, true) => secret.finalizers_without(&finalizer),
-            _ => return Ok(Some(secret)),
-        };
-        let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": secret.resource_version()}});
-        let secret = api.patch(&key.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-        Ok(Some(secret).filter(|secret| !secret.is_deleting() || !secret.finalizers().is_empty()))
-    }
-
-    fn watch(self, provider: &str, secret: Option<&Key>, memory: &mut Memory) {
-        if memory.watch.as_ref().map(|(watched, _)| watched) == secret {
-            return;
-        }
-        memory.watch = secret.map(|secret| {
-            let api = Api::<Secret>::namespaced(self.world.client.clone(), &secret.namespace);
-            let config = watcher::Config::default().fields(&format!("metadata.name={}", secret.name));
-            let provider = Key::global(provider);
-            let task = tokio::task::spawn_local(async move {
-                let mut events = pin!(watcher(api, config).default_backoff());
-                while let Some(event) = events.next().await {
-                    if matches!(
-                        event,
-                        Ok(watcher::Event::Apply(_) | watcher::Event::Delete(_) | watcher::Event::InitDone)
-                    ) {
-                        self.cloud.workers.wake(provider.clone());
-                    }
-                }
-            });
-            (secret.clone(), AbortOnDropHandle::new(task))
-        });
-    }
-}
-
-fn credentials(spec: &ProviderSpec, secret: Option<&Secret>) -> Result<Option<Vec<u8>>, Problem> {
-    let missing = |message: String| Problem::new("CredentialsMissing", message);
-    let Some(reference) = &spec.credentials_secret_ref else {
-        return spec
-            .ambient_credentials
-            .then_some(None)
-            .ok_or_else(|| missing("it has no credentialsSecretRef".into()));
-    };
-    let name = Key::new(&reference.namespace, &reference.name);
-    let secret = secret.ok_or_else(|| missing(format!("the Secret {name} does not exist")))?;
-    let value = secret.data.as_ref().and_then(|data| data.get(&reference.key));
-    let value = value.ok_or_else(|| missing(format!("the Secret {name} has no key {:?}", reference.key)))?;
-    // An editor on Windows may have begun the file with a byte order mark.
-    Ok(Some(value.0.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&value.0).to_vec()))
 }
 
 fn pem(bundle: &str) -> Result<Vec<u8>, Problem> {

@@ -27,7 +27,7 @@ const TOKEN_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// The cloud's own way into a cluster. It never leaves the controller.
 pub(crate) enum Admin {
     Token(String),
-    #[allow(dead_code, reason = "only some clouds issue one")]
+    #[cfg_attr(not(feature = "azure"), allow(dead_code))]
     Certificate {
         cert_pem: String,
         key_pem: String,
@@ -62,6 +62,23 @@ pub(crate) async fn owner_kubeconfig(
     }
     issued.connect(fence)?.await_access(&binding).await?;
     Ok(details(issued))
+}
+
+/// The same, for a cloud that describes a cluster by its address and its CA in base64, and whose own way in is a token.
+#[cfg(any(feature = "aws", feature = "gcp"))]
+pub(crate) async fn owner_kubeconfig_by_token(
+    fence: &Fence,
+    server: Option<&String>,
+    ca_base64: &Value,
+    stored: &Details,
+    token: impl AsyncFnOnce() -> Result<String, CloudError>,
+) -> Result<Details, CloudError> {
+    use base64::prelude::{BASE64_STANDARD, Engine as _};
+
+    let Some((server, ca_pem)) = server.zip(ca_base64.as_str().and_then(|ca| BASE64_STANDARD.decode(ca).ok())) else {
+        return Err(CloudError::Refused("the cloud gives the cluster no address or no certificate".into()));
+    };
+    owner_kubeconfig(fence, server, &ca_pem, stored, async || token().await.map(Admin::Token)).await
 }
 
 async fn issue_token(admin: &Remote, binding: &str) -> Result<String, RemoteError> {

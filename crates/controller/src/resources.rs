@@ -10,7 +10,7 @@ pub(crate) mod workload;
 
 use std::fmt;
 
-use kube::api::ApiResource;
+use kube::api::{ApiResource, PostParams};
 use kube::{Resource, ResourceExt as _};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,10 @@ pub(crate) const VERSION: &str = "v1alpha1";
 pub(crate) const FINALIZER: &str = "sluice.dev/finalizer";
 /// The controller's name in events and field managers.
 pub(crate) const MANAGER: &str = "sluice-controller";
+
+pub(crate) fn post_params() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
+}
 
 pub(crate) fn api_resource(group: &str, kind: &str, plural: &str) -> ApiResource {
     let (group, version) = (group.to_owned(), VERSION.to_owned());

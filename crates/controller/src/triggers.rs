@@ -8,7 +8,7 @@ use crate::providers::IN_USE;
 use crate::resources::claim::Claim;
 use crate::resources::managed::{Managed, PLACE, REQUESTED_AT};
 use crate::resources::provider::Provider;
-use crate::resources::{HasConditions, Key, Metadata as _, Object, READY, SYNCED};
+use crate::resources::{Key, Metadata as _, READY, SYNCED};
 use crate::workers::Workers;
 use crate::world::{CloudState, ManagedKind, World};
 use crate::{binder, engine};
@@ -16,14 +16,14 @@ use crate::{binder, engine};
 pub(crate) fn connect(world: &'static World) {
     world.classes.on_change(|_, _| wake_unsynced_claims(world));
     for claims in &world.claims {
-        claims.cache.on_change(|old, new| wake_if_edited(world, &claims.workers, old, new));
+        claims.cache.on_change(|old, new| wake_if_edited(&claims.workers, old, new));
     }
     for cloud in &world.clouds {
-        cloud.providers.on_change(|old, new| wake_if_edited(world, &cloud.workers, old, new));
+        cloud.providers.on_change(|old, new| wake_if_edited(&cloud.workers, old, new));
     }
     for kind in &world.kinds {
         kind.cache.on_change(move |old, new| {
-            wake_if_edited(world, &kind.workers, old, new);
+            wake_if_edited(&kind.workers, old, new);
             old.into_iter().chain(new).for_each(|resource| wake_claim_of(world, kind, resource));
             if let (Some(gone), None) = (old, new) {
                 wake_waiting_provider(kind.cloud, gone);
@@ -47,17 +47,8 @@ pub(crate) fn connect(world: &'static World) {
     });
 }
 
-/// Wakes an object for any change but the controller's own records, and counts it in the metrics.
-pub(crate) fn wake_if_edited<Spec, Status: Default + HasConditions>(
-    world: &World,
-    workers: &Workers,
-    old: Option<&Object<Spec, Status>>,
-    new: Option<&Object<Spec, Status>>,
-) {
-    for (object, by) in old.map(|old| (old, -1)).into_iter().chain(new.map(|new| (new, 1))) {
-        let holds = |condition| if object.status.conditions().hold(condition) { "true" } else { "false" };
-        world.metrics.objects.with_label_values(&[&object.kind, holds(READY), holds(SYNCED)]).add(by);
-    }
+/// Wakes an object for any change but the controller's own records.
+pub(crate) fn wake_if_edited<K: Resource>(workers: &Workers, old: Option<&K>, new: Option<&K>) {
     if old.zip(new).is_none_or(|(old, new)| is_edited(old, new)) {
         new.or(old).into_iter().for_each(|object| workers.wake(Key::of(object)));
     }
@@ -79,7 +70,7 @@ fn wake_claim_of(world: &World, kind: &ManagedKind, resource: &Managed) {
 
 /// It, or its Secret, may be kept only for this resource.
 fn wake_waiting_provider(cloud: &CloudState, resource: &Managed) {
-    let key = Key::global(&resource.spec.provider_ref.name);
+    let key = resource.provider();
     let is_in_use =
         |provider: Rc<Provider>| provider.status.conditions.get(SYNCED).is_some_and(|it| it.reason == IN_USE);
     if cloud.providers.get(&key).is_some_and(is_in_use) {
@@ -94,14 +85,9 @@ fn wake_unsynced_claims(world: &World) {
     }
 }
 
-/// The resources in a Provider's account.
-pub(crate) fn users_of(world: &'static World, cloud: &CloudState, provider: &str) -> Vec<(&'static ManagedKind, Key)> {
-    let kinds = world.kinds.iter().filter(|kind| std::ptr::eq(kind.cloud, cloud));
-    let all = kinds.flat_map(|kind| kind.cache.all().into_iter().map(move |resource| (kind, resource)));
-    all.filter(|(_, it)| it.spec.provider_ref.name == provider).map(|(kind, it)| (kind, Key::of(&*it))).collect()
-}
-
-pub(crate) fn provider_changed(world: &'static World, cloud: &CloudState, provider: &str) {
-    users_of(world, cloud, provider).into_iter().for_each(|(kind, key)| kind.workers.wake(key));
+pub(crate) fn provider_changed(world: &World, cloud: &CloudState, provider: &Key) {
+    for kind in world.kinds_of(cloud) {
+        kind.by_provider.get(provider).into_iter().for_each(|key| kind.workers.wake(key));
+    }
     wake_unsynced_claims(world);
 }

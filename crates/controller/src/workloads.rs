@@ -18,16 +18,16 @@ use std::time::Duration;
 
 use kube::runtime::events::EventType;
 use serde_json::{Value, json};
-use sha2::{Digest as _, Sha256};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use self::placement::{Cluster, Reservations};
 use crate::crds;
+use crate::digest::short_digest;
 use crate::outcome::{Outcome, Problem};
 use crate::remote::{Remote, RemoteError};
 use crate::resources::workload::{self, Workload, WorkloadSpec, WorkloadStatus};
-use crate::resources::{FINALIZER, Key, Metadata as _, READY};
+use crate::resources::{Key, Metadata as _, READY};
 use crate::workers::{Next, Reconcile, Workers};
 use crate::world::World;
 
@@ -37,6 +37,7 @@ const MAX_VISITS: usize = 8;
 const VISIT_TIMEOUT: Duration = Duration::from_secs(180);
 /// How often a Workload may ask for its cluster's token to be checked.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(30);
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 const UNAUTHORIZED: &str = "ClusterUnauthorized";
 
 struct Workloads {
@@ -104,7 +105,7 @@ impl Reconcile for &'static Workloads {
             *memory = Memory { uid: workload.metadata.uid.clone(), ..Memory::default() };
         }
         let mut pass = Pass { shared: self, world, key, status: workload.status.clone(), workload, memory };
-        let outcome = pass.run().await.unwrap_or_else(|problem| Err(problem).into());
+        let outcome = pass.run().await.unwrap_or_else(Outcome::from);
         if let Some(Problem::Failed { reason, .. }) = &outcome.problem {
             pass.set_unready(reason, "");
         }
@@ -115,17 +116,14 @@ impl Reconcile for &'static Workloads {
 impl Pass<'_> {
     async fn run(&mut self) -> Result<Outcome, Problem> {
         if self.status.cluster.is_none() && !self.recall_placement() {
-            return Ok(Ok(Next::Wait).into());
+            return Ok(Next::Wait.into());
         }
         if let Some(why) = self.reason_to_leave() {
             self.leave(why).await?;
         }
         if self.workload.is_deleting() {
-            if self.workload.has_finalizer(FINALIZER) {
-                let patch = json!({"metadata": {"finalizers": self.workload.finalizers_without(FINALIZER)}});
-                self.world.workloads.patch(&self.workload, patch).await?;
-            }
-            return Ok(Ok(Next::Forget).into());
+            self.world.workloads.remove_finalizer(&self.workload).await?;
+            return Ok(Next::Forget.into());
         }
         let cluster = match self.place().await {
             Ok(cluster) => cluster,
@@ -133,7 +131,7 @@ impl Pass<'_> {
         };
         if !cluster.is_ready() {
             self.set_unready("ClusterNotReady", &format!("the KubernetesCluster {} is not ready", cluster.key));
-            return Ok(Ok(Next::Idle).into());
+            return Ok(Next::Idle.into());
         }
         Ok(self.visit(&cluster, async |pass, owner| pass.sync(&cluster.key, owner).await).await.into())
     }
@@ -172,7 +170,7 @@ impl Pass<'_> {
         let owner = kubeconfig.connect(&self.world.fence)?;
         let late = |_| RemoteError::Unreachable("it answers too slowly".into()).into();
         let result = timeout(VISIT_TIMEOUT, work(self, &owner)).await.map_err(late).flatten();
-        if matches!(&result, Err(Problem::Failed { reason, .. }) if reason == UNAUTHORIZED)
+        if result.as_ref().is_err_and(|problem| problem.has_reason(UNAUTHORIZED))
             && self.memory.asked_for_token_at.is_none_or(|at| at.elapsed() > RENEWAL_PAUSE)
         {
             self.memory.asked_for_token_at = Some(Instant::now());
@@ -181,9 +179,9 @@ impl Pass<'_> {
         result
     }
 
-    /// True for one poll interval from the first call, and for five seconds at least.
+    /// True for one poll interval from the first call, and for [`LEAST_PATIENCE`] at least.
     fn is_patient(&mut self) -> bool {
-        let patience = self.world.settings.poll_interval.max(Duration::from_secs(5));
+        let patience = self.world.settings.poll_interval.max(LEAST_PATIENCE);
         self.memory.waiting_since.get_or_insert_with(Instant::now).elapsed() < patience
     }
 
@@ -226,6 +224,5 @@ impl From<RemoteError> for Problem {
 
 /// 128 bits, since a mark of ownership is one.
 fn digest(parts: &[&str]) -> String {
-    let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0])).finalize();
-    hash[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    short_digest(&parts.iter().flat_map(|&part| [part, "\0"]).collect::<String>(), 16)
 }

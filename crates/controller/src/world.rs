@@ -18,6 +18,7 @@ use crate::cloud::account::{Account, Pace};
 use crate::cloud::{CloudKinds, Driver, Info};
 use crate::engine::{self, Engine};
 use crate::fence::Fence;
+use crate::index::Index;
 use crate::metrics::Metrics;
 use crate::outcome::Problem;
 use crate::providers::Providers;
@@ -58,7 +59,7 @@ pub(crate) struct CloudState {
     pub(crate) providers: Cache<Provider>,
     pub(crate) workers: Workers,
     /// By Provider. One that has not been looked at yet is absent.
-    pub(crate) accounts: RefCell<HashMap<String, Result<Rc<Account>, Problem>>>,
+    pub(crate) accounts: RefCell<HashMap<Key, Result<Rc<Account>, Problem>>>,
     /// By account.
     pub(crate) paces: RefCell<HashMap<String, Rc<Pace>>>,
 }
@@ -68,6 +69,7 @@ pub(crate) struct ManagedKind {
     pub(crate) driver: &'static dyn Driver,
     /// Indexed by the claim that each names.
     pub(crate) cache: Cache<Managed>,
+    pub(crate) by_provider: Index,
     pub(crate) workers: Workers,
 }
 
@@ -106,7 +108,7 @@ impl World {
         let kind = |cloud: &'static CloudState, driver: &'static dyn Driver| {
             let resource = api_resource(cloud.kinds.group, driver.info().kind, driver.info().plural);
             let cache = Cache::new(&client, resource, |it: &Managed| it.spec.claim_ref.as_ref().map(ClaimRef::key));
-            ManagedKind { cloud, driver, cache, workers: Workers::default() }
+            ManagedKind { cloud, driver, cache, by_provider: Index::default(), workers: Workers::default() }
         };
         let drivers = clouds.iter().flat_map(|&cloud| cloud.kinds.drivers.iter().map(move |driver| (cloud, driver)));
         let claims = |kind: ClaimKind| Claims {
@@ -133,6 +135,8 @@ impl World {
 
     /// Never returns.
     pub(crate) async fn run(&'static self) -> anyhow::Result<()> {
+        self.index_by_provider();
+        self.count_objects();
         triggers::connect(self);
         let workloads = workloads::prepare(self);
         let (metrics, all) = (&*self.metrics, Config::default);
@@ -154,6 +158,27 @@ impl World {
             self.claims.iter().map(|claims| claims.workers.run(world, claims.cache.kind(), Binder { world, claims }));
         tokio::join!(join_all(providers), join_all(engines), join_all(binders), workloads.boxed_local());
         Ok(())
+    }
+
+    fn index_by_provider(&'static self) {
+        for kind in &self.kinds {
+            kind.cache.on_change(move |old, new| {
+                let Some(resource) = new.or(old) else { return };
+                kind.by_provider.update(&Key::of(resource), old.map(Managed::provider), new.map(Managed::provider));
+            });
+        }
+    }
+
+    fn count_objects(&'static self) {
+        let metrics = &*self.metrics;
+        self.workloads.on_change(move |old, new| metrics.recount(old, new));
+        self.claims.iter().for_each(|claims| claims.cache.on_change(move |old, new| metrics.recount(old, new)));
+        self.clouds.iter().for_each(|cloud| cloud.providers.on_change(move |old, new| metrics.recount(old, new)));
+        self.kinds.iter().for_each(|kind| kind.cache.on_change(move |old, new| metrics.recount(old, new)));
+    }
+
+    pub(crate) fn kinds_of(&self, cloud: &CloudState) -> impl Iterator<Item = &ManagedKind> {
+        self.kinds.iter().filter(move |kind| std::ptr::eq(kind.cloud, cloud))
     }
 
     pub(crate) fn claims(&self, kind: ClaimKind) -> &Claims {

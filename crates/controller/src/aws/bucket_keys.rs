@@ -5,8 +5,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::Aws;
-use super::errors::{Excusable as _, empty_answer};
-use crate::cloud::{CloudError, CloudResult};
+use super::errors::Excusable as _;
+use crate::cloud::{CloudError, CloudResult, empty_answer};
 use crate::resources::managed::Details;
 
 /// It tells our users from others of the same name, and the controller's own rights can be confined to it.

@@ -8,10 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::errors::{Excusable as _, empty_answer};
-use super::{Aws, as_spelled, signed};
+use super::errors::Excusable as _;
+use super::{Aws, as_spelled, final_snapshot, signed};
 use crate::cloud::fields::{self, Map, text};
-use crate::cloud::{Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target};
+use crate::cloud::{
+    Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target, empty_answer,
+};
 use crate::engine::MARK;
 use crate::resources::claim::ClaimKind;
 
@@ -190,7 +192,7 @@ impl Adapter for ElastiCache {
     }
 
     async fn delete(aws: &Aws, target: &Target<Spec>, observed: &Observed<Spec>) -> CloudResult<Started> {
-        let snapshot = format!("{}-final-{}", target.name, observed.raw["born"].as_i64().unwrap_or(0));
+        let snapshot = final_snapshot(&target.name, observed.raw["born"].as_i64());
         let keeps_backup = target.spec.final_backup == Some(true) && observed.phase != Phase::Failed;
         let request = aws.cache.delete_replication_group().replication_group_id(&target.name);
         request.set_final_snapshot_identifier(keeps_backup.then_some(snapshot)).send().await.unless(&[NOT_FOUND])?;

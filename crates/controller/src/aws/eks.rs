@@ -4,17 +4,17 @@ use aws_sdk_eks::types::builders::VpcConfigRequestBuilder;
 use aws_sdk_eks::types::{
     AuthenticationMode, Cluster, CreateAccessConfigRequest, Nodegroup, Update, UpdateStatus, VpcConfigRequest,
 };
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::errors::{Excusable as _, empty_answer};
+use super::errors::Excusable as _;
 use super::{Aws, ROLE_ARN, eks_nodes, eks_token, unsigned};
 use crate::cloud::fields::{self, Map, text};
-use crate::cloud::{Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target};
-use crate::remote::{self, Admin};
+use crate::cloud::{
+    Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target, empty_answer,
+};
+use crate::remote;
 use crate::resources::claim::ClaimKind;
 use crate::resources::managed::Details;
 
@@ -157,12 +157,9 @@ impl Adapter for Eks {
         observed: &Observed<Spec>,
         stored: &Details,
     ) -> CloudResult<Details> {
-        let ca = observed.raw["ca"].as_str().and_then(|ca| BASE64_STANDARD.decode(ca).ok());
-        let Some((server, ca)) = observed.details.get("endpoint").zip(ca) else {
-            return Err(CloudError::Refused("the cloud gives the cluster no address or no certificate".into()));
-        };
-        let admin = async || eks_token::issue(aws, &target.name).await.map(Admin::Token);
-        remote::owner_kubeconfig(&aws.fence, server, &ca, stored, admin).await
+        let (server, ca) = (observed.details.get("endpoint"), &observed.raw["ca"]);
+        let token = async || eks_token::issue(aws, &target.name).await;
+        remote::owner_kubeconfig_by_token(&aws.fence, server, ca, stored, token).await
     }
 }
 

@@ -3,9 +3,9 @@
 use aws_sdk_eks::types::{AmiTypes, Nodegroup, NodegroupScalingConfig, Update};
 
 use super::eks::{self, NOT_FOUND, Spec};
-use super::errors::{Excusable as _, empty_answer};
+use super::errors::Excusable as _;
 use super::{Aws, signed};
-use crate::cloud::{CloudResult, Phase, Started, Target};
+use crate::cloud::{CloudResult, Phase, Started, Target, empty_answer};
 
 const NAME: &str = "sluice";
 

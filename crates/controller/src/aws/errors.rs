@@ -10,6 +10,7 @@ use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::error::operation::BuildError;
 
 use crate::cloud::{CloudError, CloudResult};
+use crate::quote::{MAX_QUOTE, root_cause};
 
 /// Those of the SDK's own list that our services use. IAM's `LimitExceeded` is a quota.
 const THROTTLED: [&str; 8] = [
@@ -27,8 +28,6 @@ const NAME_TAKEN: [&str; 4] =
 const BUSY: [&str; 3] = ["OperationAborted", "ConcurrentModification", "EntityTemporarilyUnmodifiable"];
 /// Their own messages quote the time or the signed request, which may hold a session token.
 const BAD_SIGNATURE: [&str; 3] = ["SignatureDoesNotMatch", "InvalidSignatureException", "RequestExpired"];
-/// A message ends up in conditions and events.
-const MAX_MESSAGE: usize = 600;
 
 impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> for CloudError {
     fn from(error: SdkError<E, HttpResponse>) -> Self {
@@ -70,11 +69,6 @@ pub(super) fn explained(mut error: CloudError, context: &str) -> CloudError {
     error
 }
 
-/// For a success that lacks what it should hold, which must not pass for absence.
-pub(super) fn empty_answer() -> CloudError {
-    CloudError::Uncertain("the cloud's answer is empty".into())
-}
-
 fn answered(error: &ErrorMetadata, response: &HttpResponse) -> CloudError {
     let (code, status) = (error.code().unwrap_or_default(), response.status().as_u16());
     let message = match (status, code) {
@@ -102,14 +96,14 @@ fn words(error: &ErrorMetadata) -> String {
         _ if BAD_SIGNATURE.contains(&code) && !message.starts_with("Credential should be scoped") => {
             format!("{code}: the secret access key is wrong, or this host's clock is")
         }
-        Some(line) => format!("{code}: {line:.MAX_MESSAGE$}"),
+        Some(line) => format!("{code}: {line:.MAX_QUOTE$}"),
         None => code.to_owned(),
     }
 }
 
-/// The outer errors only name a stage. Within may be STS's refusal of a role, which would print its request's id.
+/// It may be STS's refusal of a role, which would print its request's id.
 pub(super) fn cause(error: &(dyn Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    let innermost = root_cause(error);
     innermost.downcast_ref().map_or_else(|| innermost.to_string(), words)
 }
 

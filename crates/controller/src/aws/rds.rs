@@ -5,10 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::errors::{Excusable as _, empty_answer};
-use super::{Aws, as_spelled, signed, unsigned};
-use crate::cloud::fields::{self, Map, text};
-use crate::cloud::{Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target};
+use super::errors::Excusable as _;
+use super::{Aws, as_spelled, final_snapshot, signed, unsigned};
+use crate::cloud::fields::{self, Map, number, text};
+use crate::cloud::{
+    Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target, empty_answer,
+};
 use crate::resources::claim::ClaimKind;
 
 pub(super) const PASSWORD_CHANGE: &str = "rds-password";
@@ -17,8 +19,8 @@ const SMALLEST_DISK_GB: u32 = 20;
 const BACKUP_DAYS: u32 = 7;
 /// From this size on, a gp3 disk is striped and a change has to name its performance, of at least these figures.
 const STRIPED_GB: u32 = 400;
-const STRIPED_IOPS: i64 = 12_000;
-const STRIPED_MIB_PER_SECOND: i64 = 500;
+const STRIPED_IOPS: u32 = 12_000;
+const STRIPED_MIB_PER_SECOND: u32 = 500;
 
 pub(super) struct Rds;
 
@@ -175,10 +177,9 @@ impl Adapter for Rds {
         // Storage changes last and alone, since RDS refuses that for hours after the previous time.
         let size =
             spec.storage_gb.filter(|_| has("storageGB") && drift.iter().all(|field| field.starts_with("storage")));
-        let at_least = |present: &str, least: i64| {
-            let value = observed.raw[present].as_i64().unwrap_or(0).max(least);
-            size.filter(|&size| size >= STRIPED_GB && observed.raw["disk"] == "gp3")
-                .and_then(|_| i32::try_from(value).ok())
+        let is_striped = observed.raw["disk"] == "gp3" && size.is_some_and(|size| size >= STRIPED_GB);
+        let at_least = |present: &str, least: u32| {
+            is_striped.then(|| signed(number(&observed.raw[present]).unwrap_or(0).max(least)))
         };
         let request = (aws.rds.modify_db_instance().db_instance_identifier(&target.name).apply_immediately(true))
             .set_db_instance_class(spec.instance_class.clone().filter(|_| has("instanceClass")))
@@ -203,8 +204,7 @@ impl Adapter for Rds {
         }
         // RDS takes no snapshot of one that has failed.
         let keeps_backup = target.spec.final_backup.unwrap_or(observed.phase != Phase::Failed);
-        // An earlier instance of this name may have left one too.
-        let snapshot = format!("{}-final-{}", target.name, observed.raw["born"].as_i64().unwrap_or(0));
+        let snapshot = final_snapshot(&target.name, observed.raw["born"].as_i64());
         let request = (aws.rds.delete_db_instance().db_instance_identifier(&target.name))
             .skip_final_snapshot(!keeps_backup)
             // They are all that is left of one that has failed.

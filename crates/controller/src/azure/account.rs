@@ -6,14 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Address, Azure, as_spelled};
-use crate::cloud::fields::{self, Map, items, text};
+use crate::cloud::fields::{self, EVERYBODY, Map, items, text};
 use crate::cloud::{Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target};
 
 /// Each service that an account may have, and what that holds.
 const CONTENTS: [(&str, &str); 4] =
     [("blob", "containers"), ("file", "shares"), ("queue", "queues"), ("table", "tables")];
-
-const EVERYBODY: &str = "0.0.0.0/0";
 
 pub(super) struct Account;
 

@@ -212,7 +212,7 @@ fn actual(wanted: &Spec, cluster: &Value) -> Spec {
         public_endpoint: Some(is_public),
         authorized_networks: match networks {
             _ if !is_public => wanted.authorized_networks.clone(),
-            networks if networks.is_empty() => Some(vec!["0.0.0.0/0".into()]),
+            networks if networks.is_empty() => Some(vec![fields::EVERYBODY.into()]),
             networks => Some(networks),
         },
         tags: Some(fields::map(&cluster["tags"])),

@@ -15,8 +15,9 @@ use azure_identity::{
 use serde_json::Value;
 
 use super::errors::steady;
-use crate::cloud::http::{Http, cause};
+use crate::cloud::http::Http;
 use crate::cloud::{CloudError, CloudResult};
+use crate::quote::root_cause;
 
 const AUTHORITY: &str = "https://login.microsoftonline.com";
 const SCOPE: &str = "https://management.azure.com/.default";
@@ -62,7 +63,7 @@ impl Auth {
                     ErrorKind::HttpResponse { status, .. } => Some(u16::from(*status)),
                     _ => None,
                 });
-            let message = format!("cannot get a token: {}", steady(&cause(&error)));
+            let message = format!("cannot get a token: {}", steady(&root_cause(&error).to_string()));
             // Whatever went wrong, ARM itself has not been asked.
             if status == Some(429) {
                 CloudError::Throttled { message, retry_after: None }

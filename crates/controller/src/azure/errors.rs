@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::cloud::fields::items;
 use crate::cloud::http::Reply;
 use crate::cloud::{CloudError, CloudResult};
+use crate::quote::MAX_QUOTE;
 
 /// An unknown subscription or API version is a 404 too, and says nothing about the resource.
 const ABSENT: [&str; 6] = [
@@ -20,7 +21,6 @@ const TAKEN: [&str; 4] = ["AlreadyExists", "AlreadyTaken", "AlreadyUsed", "NameN
 const BUSY: [&str; 4] = ["InProgress", "Busy", "BeingDeleted", "EtagMismatch"];
 /// What follows one of these differs from call to call.
 const TRAILERS: [&str; 6] = ["trace id", "tracking id", "correlation id", "requestid", "request id", "activity id"];
-const MAX_MESSAGE: usize = 600;
 
 pub(super) fn is_absent(reply: &Reply) -> bool {
     reply.is_not_found() && ABSENT.iter().any(|code| reply.body["error"]["code"] == *code)
@@ -51,7 +51,7 @@ pub(super) fn failed_operation(error: &Value) -> CloudError {
 pub(super) fn steady(message: &str) -> String {
     let lower = message.to_ascii_lowercase();
     let end = TRAILERS.iter().filter_map(|trailer| lower.find(trailer)).min().unwrap_or(message.len());
-    format!("{:.MAX_MESSAGE$}", message[..end].trim_end())
+    format!("{:.MAX_QUOTE$}", message[..end].trim_end())
 }
 
 fn refusal(error: &Value, message: String) -> CloudError {

@@ -2,12 +2,12 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt as _;
-use kube::api::{Api, ObjectMeta, PostParams, Request};
+use kube::api::{Api, ObjectMeta, Request};
 
 use super::{Binder, Pass};
 use crate::outcome::Problem;
 use crate::resources::claim::{ClaimKind, Delivery};
-use crate::resources::{Key, MANAGER, Metadata as _, SecretMetadata};
+use crate::resources::{Key, Metadata as _, SecretMetadata, post_params};
 
 /// The label and the annotation that mark a copy as a claim's. An owner's UID would not outlast a restore.
 pub(crate) const CLAIM_KIND: &str = "sluice.dev/claim-kind";
@@ -74,7 +74,7 @@ impl Pass {
         secret.annotations_mut().insert(CLAIM_NAME.to_owned(), self.claim.name_any());
 
         let api = Api::<Secret>::namespaced(self.world.client.clone(), &self.claim.namespace().unwrap_or_default());
-        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        let params = post_params();
         let Some(present) = present else { return Ok(api.create(&params, &secret).await?.metadata) };
         // The answer has the tenant's `managedFields`, which a whole Secret might fail to decode.
         let body = serde_json::to_vec(&secret).expect("a Secret is plain data");

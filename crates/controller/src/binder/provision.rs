@@ -14,13 +14,17 @@ use crate::resources::managed::{CLASS, ClaimRef, ENGINE, ENGINE_VERSION, Fields,
 use crate::resources::{FINALIZER, Key, Metadata as _, SYNCED};
 use crate::world::{ManagedKind, Resource};
 
+/// A resource's name is no longer than a DNS label.
+const MAX_NAME: usize = 63;
+const UID_PART: usize = 8;
+
 impl Pass {
     /// It follows from the claim's UID, so an attempt that was cut off and the next one agree on it.
     pub(super) fn resource_name(&self) -> String {
         let (key, uid) = (Key::of(&*self.claim), self.claim.uid().unwrap_or_default());
         let mut name = format!("{}-{}", key.namespace, key.name).replace('.', "-");
-        name.truncate(54);
-        format!("{name}-{uid:.8}")
+        name.truncate(MAX_NAME - "-".len() - UID_PART);
+        format!("{name}-{uid:.UID_PART$}")
     }
 
     pub(super) async fn provision(&mut self) -> Result<Resource, Problem> {

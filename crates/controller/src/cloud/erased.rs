@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Adapter, Cloud, CloudError, CloudResult, Drift, Info, Login, Observed, Started, Target};
+use super::{Adapter, Cloud, CloudError, CloudResult, Drift, Info, Login, Observed, Progress, Started, Target};
 use crate::crds;
 use crate::resources::managed::{Details, Fields};
 
@@ -46,7 +46,7 @@ impl CloudKinds {
 pub(crate) trait Session: Any {
     fn account(&self) -> String;
     fn check(&self) -> Answer<'_, ()>;
-    fn is_done<'a>(&'a self, operation: &'a str) -> Answer<'a, bool>;
+    fn progress<'a>(&'a self, operation: &'a str) -> Answer<'a, Progress>;
 }
 
 impl<C: Cloud> Session for C {
@@ -58,8 +58,8 @@ impl<C: Cloud> Session for C {
         Cloud::check(self).boxed_local()
     }
 
-    fn is_done<'a>(&'a self, operation: &'a str) -> Answer<'a, bool> {
-        Cloud::is_done(self, operation).boxed_local()
+    fn progress<'a>(&'a self, operation: &'a str) -> Answer<'a, Progress> {
+        Cloud::progress(self, operation).boxed_local()
     }
 }
 

@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::resources::managed::Details;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// How a network that admits any address shows in `authorizedNetworks`.
+pub(crate) const EVERYBODY: &str = "0.0.0.0/0";
 
 pub(crate) type Map = BTreeMap<String, String>;
 

@@ -1,6 +1,5 @@
 //! JSON over HTTP, for the clouds that we call without an SDK. Nothing is sent twice, redirected or sent past the fence.
 
-use std::error::Error;
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, RETRY_AFTER};
@@ -9,11 +8,10 @@ use serde_json::Value;
 
 use super::{CloudError, CloudResult, Login};
 use crate::fence::Fence;
+use crate::quote::{MAX_QUOTE, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
-/// A message ends up in conditions and events.
-const MAX_MESSAGE: usize = 600;
 
 pub(crate) struct Http {
     pub(crate) client: Client,
@@ -43,8 +41,9 @@ impl Http {
             None if login.endpoint.as_ref().is_some_and(|url| url.starts_with("http:")) => builder.tls_certs_only([]),
             None => builder,
         };
-        let client =
-            builder.build().map_err(|error| CloudError::Refused(format!("cannot set up TLS: {}", cause(&error))))?;
+        let client = builder
+            .build()
+            .map_err(|error| CloudError::Refused(format!("cannot set up TLS: {}", root_cause(&error))))?;
         Ok(Self { client, fence: login.fence.clone() })
     }
 
@@ -66,7 +65,7 @@ impl Http {
     /// Leaves the body unparsed.
     pub(crate) async fn send_raw(&self, request: RequestBuilder) -> CloudResult<(Reply, Vec<u8>)> {
         let mut request =
-            request.build().map_err(|error| CloudError::Refused(format!("bad request: {}", cause(&error))))?;
+            request.build().map_err(|error| CloudError::Refused(format!("bad request: {}", root_cause(&error))))?;
         let server = request.url().origin().ascii_serialization();
         if !request.method().is_safe() {
             if request.body().is_none() {
@@ -76,7 +75,7 @@ impl Http {
             self.fence.check()?;
         }
         let lost = |error: reqwest::Error| {
-            CloudError::Uncertain(format!("no answer from {server}: {}", cause(&error.without_url())))
+            CloudError::Uncertain(format!("no answer from {server}: {}", root_cause(&error.without_url())))
         };
         let mut response = self.client.execute(request).await.map_err(lost)?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
@@ -94,7 +93,7 @@ impl Reply {
     pub(crate) fn message(&self) -> String {
         let words = self.body["error"]["message"].as_str().or(self.body["error_description"].as_str());
         match words {
-            Some(words) => format!("the cloud answered {}: {words:.MAX_MESSAGE$}", self.status),
+            Some(words) => format!("the cloud answered {}: {words:.MAX_QUOTE$}", self.status),
             None => format!("the cloud answered {}", self.status),
         }
     }
@@ -114,10 +113,4 @@ impl Reply {
         let seconds = self.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         CloudError::Throttled { message: self.message(), retry_after: seconds.map(Duration::from_secs) }
     }
-}
-
-/// The outer errors only repeat the URL.
-pub(crate) fn cause(error: &(dyn Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |&error| error.source()).last();
-    innermost.unwrap_or(error).to_string()
 }

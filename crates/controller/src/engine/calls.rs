@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{Line, Pass};
-use crate::cloud::{Change, CloudError, CloudResult, Observed};
+use crate::cloud::{Change, CloudError, CloudResult, Observed, Progress};
 use crate::outcome::Problem;
 use crate::resources::Key;
 use crate::resources::managed::Fields;
@@ -34,9 +34,11 @@ impl Pass<'_> {
     pub(super) async fn operation_is_over(&mut self, line: &Line) -> Result<bool, Problem> {
         let Some(operation) = self.memory.operation.clone() else { return Ok(true) };
         line.account.pace.wait_for_turn().await;
-        match self.call(line, "wait", line.account.session.is_done(&operation)).await {
-            Ok(false) => Ok(false),
-            Ok(true) => {
+        match self.call(line, "wait", line.account.session.progress(&operation)).await {
+            Ok(Progress::Running) => Ok(false),
+            Ok(progress) => {
+                // A look shows what any other operation has done, but not which password the cloud has.
+                self.memory.password_under_way.take_if(|_| progress == Progress::Forgotten);
                 (self.memory.operation, self.memory.failed_operation) = (None, None);
                 // What a long operation has created may be as slow to show as what a call has.
                 let doubted_until = Instant::now() + self.patience();
@@ -46,7 +48,7 @@ impl Pass<'_> {
             Err(error @ (CloudError::Refused(_) | CloudError::NameTaken(_))) => {
                 let mut problem = Problem::from(error);
                 if let Problem::Failed { message, .. } = &mut problem {
-                    self.hide_secrets(message);
+                    self.hide_password(message);
                 }
                 let memory = &mut *self.memory;
                 (memory.operation, memory.creation, memory.password_under_way) = (None, None, None);

@@ -17,7 +17,8 @@ use crate::resources::{FINALIZER, Key, Metadata as _, READY};
 /// The tag. Every cloud takes this spelling.
 pub(crate) const MARK: &str = "sluice_owner";
 const MAX_EXTERNAL_NAME: usize = 222;
-const SUFFIX: usize = 10;
+const SUFFIX_LENGTH: usize = 10;
+const OWNER_ID_LENGTH: usize = 20;
 
 pub(super) fn mark<'a>(fields: &'a Fields, info: &Info) -> Option<&'a str> {
     fields.get(info.tags)?.get(MARK)?.as_str()
@@ -32,8 +33,9 @@ pub(crate) fn new_identity(info: &Info, name: &str) -> [(&'static str, String); 
         hint.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
     let joint = if info.hyphens { "-" } else { "" };
     let mut hint = words.join(joint);
-    hint.truncate(info.max_name - SUFFIX - joint.len());
-    [(EXTERNAL_NAME, format!("{}{joint}{}", hint.trim_end_matches('-'), random(SUFFIX))), (OWNER_ID, random(20))]
+    hint.truncate(info.max_name - SUFFIX_LENGTH - joint.len());
+    let external_name = format!("{}{joint}{}", hint.trim_end_matches('-'), random(SUFFIX_LENGTH));
+    [(EXTERNAL_NAME, external_name), (OWNER_ID, random(OWNER_ID_LENGTH))]
 }
 
 /// It can go into a URL as it is.
@@ -139,8 +141,7 @@ impl Pass<'_> {
             return Ok(Some((field, recorded.to_owned())));
         }
         let name = resource.spec.fields.get(field).and_then(|it| it["name"].as_str()).unwrap_or_default();
-        let parents =
-            self.world.kinds.iter().find(|it| it.info().kind == kind && std::ptr::eq(it.cloud, self.kind.cloud));
+        let parents = self.world.kinds_of(self.kind.cloud).find(|it| it.info().kind == kind);
         let Some(parent) = parents.and_then(|parents| parents.cache.get(&Key::global(name))) else {
             return Err(Problem::new("ParentMissing", format!("the {kind} {name} does not exist")));
         };

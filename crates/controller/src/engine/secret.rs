@@ -10,15 +10,18 @@ use rand::distr::{Alphanumeric, SampleString as _};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Line, Pass, wait_if_busy};
+use super::steps::wait_if_busy;
+use super::{Line, Pass};
 use crate::cloud::{Change, Observed, Phase};
 use crate::outcome::Problem;
+use crate::remote::KUBECONFIG;
 use crate::resources::managed::{Details, Fields, IMPORT, Managed, OBSERVE_ONLY, OWNER_ID};
 use crate::resources::{Key, Metadata as _, READY};
 use crate::world::{ManagedKind, World};
 
 pub(crate) const SECRET_TYPE: &str = "sluice.dev/connection";
 const PASSWORD: &str = "password";
+const PASSWORD_LENGTH: usize = 32;
 /// On a Secret that is not yet fit to be copied, with one of the two values below.
 const PENDING: &str = "sluice.dev/pending";
 /// The create call takes its password to the cloud.
@@ -79,15 +82,13 @@ impl Pass<'_> {
         is_ours: bool,
     ) -> Result<(), Problem> {
         let observes_only = self.resource.is_marked(OBSERVE_ONLY);
-        let is_usable = matches!(observed.phase, Phase::Ready | Phase::Changing) && !self.resource.is_deleting();
+        let (mut details, pending) = self.stored();
+        let is_usable = matches!(observed.phase, Phase::Ready | Phase::Changing);
         // A cluster with failed nodes still answers, and its token must not run out meanwhile.
-        let must_renew = observed.phase == Phase::Impaired
-            && !self.resource.is_deleting()
-            && self.stored().0.contains_key("kubeconfig");
-        if !is_usable && !must_renew || !is_ours && !observes_only {
+        let must_renew = observed.phase == Phase::Impaired && details.contains_key(KUBECONFIG);
+        if self.resource.is_deleting() || !(is_usable || must_renew) || !(is_ours || observes_only) {
             return Ok(());
         }
-        let (mut details, pending) = self.stored();
         if details.is_empty() && self.memory.secret_due.is_some_and(|due| Instant::now() < due) {
             let key = secret_key(self.world, self.kind, &self.resource);
             return Err(Problem::new(
@@ -149,9 +150,9 @@ impl Pass<'_> {
     }
 
     /// A cloud may quote a request in its error.
-    pub(super) fn hide_secrets(&self, message: &mut String) {
-        for (_, value) in self.stored().0.iter().filter(|(key, value)| *key == PASSWORD && !value.is_empty()) {
-            *message = message.replace(value, "[hidden]");
+    pub(super) fn hide_password(&self, message: &mut String) {
+        if let Some(password) = self.stored().0.get(PASSWORD).filter(|password| !password.is_empty()) {
+            *message = message.replace(password, "[hidden]");
         }
     }
 
@@ -195,6 +196,6 @@ impl Pass<'_> {
 /// Letters and digits, which need no escaping in a URL. Azure wants all three classes.
 fn new_password() -> String {
     let classes: [fn(&u8) -> bool; 3] = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];
-    let mut passwords = std::iter::repeat_with(|| Alphanumeric.sample_string(&mut rand::rng(), 32));
+    let mut passwords = std::iter::repeat_with(|| Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH));
     passwords.find(|it| classes.iter().all(|class| it.as_bytes().iter().any(class))).expect("they never run out")
 }

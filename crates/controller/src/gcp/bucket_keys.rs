@@ -2,12 +2,12 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use sha2::{Digest as _, Sha256};
 
 use super::bucket::{bucket, storage};
 use super::fields::{self, escaped, items, text};
 use super::{Address, Google};
 use crate::cloud::{CloudError, CloudResult};
+use crate::digest::short_digest;
 use crate::resources::managed::Details;
 
 /// S3 clients ask for the bucket itself, which takes the second.
@@ -23,8 +23,7 @@ pub(super) struct Keys<'a> {
 impl<'a> Keys<'a> {
     pub(super) fn of(google: &'a Google, bucket: &'a str) -> Self {
         // An account's id has at most 30 characters, and a bucket's name more.
-        let account_id =
-            Sha256::digest(bucket)[..11].iter().fold("sluice-".to_owned(), |id, it| format!("{id}{it:02x}"));
+        let account_id = format!("sluice-{}", short_digest(bucket, 11));
         let email = format!("{account_id}@{}.iam.gserviceaccount.com", google.project);
         Self { google, bucket, account_id, email }
     }

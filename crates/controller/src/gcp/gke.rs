@@ -1,7 +1,5 @@
 //! GKE: a standard cluster with one pool of nodes. Pools that others add are left alone.
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use reqwest::Method;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,8 +8,8 @@ use serde_json::{Value, json};
 use super::fields::{self, Map, items, number, text};
 use super::operations::started;
 use super::{Address, Google};
-use crate::cloud::{Adapter, CloudError, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target};
-use crate::remote::{self, Admin};
+use crate::cloud::{Adapter, CloudResult, Drift, Info, Observed, Phase, Rule, Started, Target};
+use crate::remote;
 use crate::resources::claim::ClaimKind;
 use crate::resources::managed::Details;
 
@@ -180,12 +178,9 @@ impl Adapter for Gke {
         observed: &Observed<Spec>,
         stored: &Details,
     ) -> CloudResult<Details> {
-        let ca = observed.raw["masterAuth"]["clusterCaCertificate"].as_str();
-        let Some((server, ca)) = server(&observed.raw).zip(ca.and_then(|ca| BASE64_STANDARD.decode(ca).ok())) else {
-            return Err(CloudError::Refused("the cloud gives the cluster no address or no certificate".into()));
-        };
-        let admin = async || google.cluster_token().await.map(Admin::Token);
-        remote::owner_kubeconfig(&google.http.fence, &server, &ca, stored, admin).await
+        let (server, ca) = (observed.details.get("endpoint"), &observed.raw["masterAuth"]["clusterCaCertificate"]);
+        let token = async || google.cluster_token().await;
+        remote::owner_kubeconfig_by_token(&google.http.fence, server, ca, stored, token).await
     }
 }
 
@@ -221,7 +216,7 @@ fn actual(google: &Google, wanted: &Spec, cluster: &Value) -> Spec {
     let authorized = &ip["authorizedNetworksConfig"];
     let networks = match authorized["enabled"].as_bool() {
         Some(true) => items(&authorized["cidrBlocks"]).filter_map(|it| text(&it["cidrBlock"])).collect(),
-        _ => vec!["0.0.0.0/0".to_owned()],
+        _ => vec![fields::EVERYBODY.to_owned()],
     };
     let private =
         [&cluster["networkConfig"]["defaultEnablePrivateNodes"], &pool["networkConfig"]["enablePrivateNodes"]];

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::fields::{escaped, items};
 use super::{Address, Google, gke, memorystore, sql};
-use crate::cloud::{CloudError, CloudResult, Started};
+use crate::cloud::{CloudError, CloudResult, Progress, Started};
 
 /// For an `operation` that a write has returned, and that is kept under `parent`.
 pub(super) fn started(parent: &Address, operation: &Value) -> CloudResult<Started> {
@@ -17,14 +17,15 @@ pub(super) fn started(parent: &Address, operation: &Value) -> CloudResult<Starte
 }
 
 impl Google {
-    pub(super) async fn operation_is_done(&self, handle: &str) -> CloudResult<bool> {
+    pub(super) async fn operation_progress(&self, handle: &str) -> CloudResult<Progress> {
         let address = [sql::SERVICE, memorystore::SERVICE, gke::SERVICE].into_iter().find_map(|service| {
             let path = handle.strip_prefix(service).filter(|path| path.starts_with("/v1/projects/"))?;
             Some(Address { service, path: path.to_owned() })
         });
-        let Some(address) = address else { return Ok(true) };
+        let Some(address) = address else { return Ok(Progress::Forgotten) };
         match self.find(&address).await {
-            Ok(operation) => operation.as_ref().map_or(Ok(true), has_ended),
+            Ok(Some(operation)) => has_ended(&operation).map(Progress::done_if),
+            Ok(None) => Ok(Progress::Forgotten),
             // That we may not look does not mean that it has failed.
             Err(CloudError::Refused(message)) => Err(CloudError::Uncertain(message)),
             Err(error) => Err(error),

@@ -16,12 +16,12 @@ use tokio::time::{sleep, timeout};
 
 use super::Admin;
 use crate::fence::Fence;
+use crate::quote::{MAX_QUOTE, root_cause};
 
 /// Longer than the ten seconds that an admission webhook gets by default.
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Above the 3 MiB that an API server takes in one request.
 const MAX_ANSWER: usize = 4 << 20;
-const MAX_MESSAGE: usize = 600;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RemoteError {
@@ -121,7 +121,7 @@ impl Remote {
             ))
         };
         let (status, answer) = match timeout(TIMEOUT, exchange).await {
-            Ok(answer) => answer.map_err(|error| RemoteError::Unreachable(root_cause(&*error)))?,
+            Ok(answer) => answer.map_err(|error| RemoteError::Unreachable(root_cause(&*error).to_string()))?,
             Err(_) => return Err(RemoteError::Unreachable(format!("no answer within {TIMEOUT:?}"))),
         };
         if status.is_success() {
@@ -134,11 +134,7 @@ impl Remote {
             message: String,
         }
         let mut message = serde_json::from_slice(&answer).map_or(status.to_string(), |Status { message }| message);
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        message.truncate(message.floor_char_boundary(MAX_QUOTE));
         Err(RemoteError::Refused { code: status.as_u16(), message })
     }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -10,6 +10,8 @@ use crate::fence::Fence;
 
 /// Its key in a Secret.
 pub(crate) const KUBECONFIG: &str = "kubeconfig";
+/// A tenant's cluster chooses it, and it has to fit in a Secret and in a header.
+const MAX_TOKEN: usize = 16 << 10;
 
 pub(crate) struct Kubeconfig {
     pub(super) server: String,
@@ -55,6 +57,6 @@ impl Kubeconfig {
         }
         let claims = self.token.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
         let life = claims.and_then(|claims| serde_json::from_slice(&claims).ok());
-        self.token.len() <= 16 << 10 && life.is_some_and(|Life { iat, exp }| now.as_second() < iat.midpoint(exp))
+        self.token.len() <= MAX_TOKEN && life.is_some_and(|Life { iat, exp }| now.as_second() < iat.midpoint(exp))
     }
 }

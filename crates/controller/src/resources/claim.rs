@@ -83,7 +83,7 @@ pub(crate) struct ClaimStatus {
     pub(crate) secret: Option<Delivery>,
 }
 
-crate::has_conditions!(ClaimStatus);
+super::condition::has_conditions!(ClaimStatus);
 
 /// The Secret as the controller last wrote it. That tells of an edit without reading it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

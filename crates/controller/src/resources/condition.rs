@@ -68,7 +68,6 @@ impl Conditions {
 }
 
 /// Implements [`HasConditions`] for a status with the field `conditions`.
-#[macro_export]
 macro_rules! has_conditions {
     ($status:ty) => {
         impl $crate::resources::HasConditions for $status {
@@ -82,3 +81,4 @@ macro_rules! has_conditions {
         }
     };
 }
+pub(super) use has_conditions;

@@ -43,6 +43,12 @@ pub(crate) type Details = BTreeMap<String, String>;
 
 pub(crate) type Managed = Object<ManagedSpec, ManagedStatus>;
 
+impl Managed {
+    pub(crate) fn provider(&self) -> Key {
+        Key::global(&self.spec.provider_ref.name)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ManagedSpec {
@@ -92,4 +98,4 @@ pub(crate) struct ManagedStatus {
     pub(crate) operation: Option<String>,
 }
 
-crate::has_conditions!(ManagedStatus);
+super::condition::has_conditions!(ManagedStatus);

@@ -48,4 +48,4 @@ pub(crate) struct ProviderStatus {
     pub(crate) protected_secret: Option<Key>,
 }
 
-crate::has_conditions!(ProviderStatus);
+super::condition::has_conditions!(ProviderStatus);

@@ -119,7 +119,7 @@ pub(crate) struct WorkloadStatus {
     pub(crate) inventory: Vec<Entry>,
 }
 
-crate::has_conditions!(WorkloadStatus);
+super::condition::has_conditions!(WorkloadStatus);
 
 fn has_none(conditions: &Conditions) -> bool {
     *conditions == Conditions::default()

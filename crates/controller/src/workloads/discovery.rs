@@ -9,6 +9,11 @@ use crate::remote::{Remote, RemoteError};
 use crate::resources::workload::Entry;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+// A tenant's cluster may answer anything, so what is kept of it and the calls that follow from it are bounded.
+const MAX_KINDS: usize = 1000;
+const MAX_VERSIONS: usize = 10;
+/// A kind's name and its plural together.
+const MAX_NAMES: usize = 200;
 
 /// Lasts for one pass, so that it cannot go stale.
 pub(super) struct Discovery<'a> {
@@ -47,8 +52,9 @@ impl<'a> Discovery<'a> {
         let Some(root) = root else { return Ok(None) };
         if !self.served.contains_key(&entry.api_version) {
             let served = self.remote.get(&root).await?.map(|List { resources }| resources).unwrap_or_default();
-            let is_plausible = |it: &Served| !it.name.contains('/') && it.name.len() + it.kind.len() < 200;
-            self.served.insert(entry.api_version.clone(), served.into_iter().filter(is_plausible).take(1000).collect());
+            let is_plausible = |it: &Served| !it.name.contains('/') && it.name.len() + it.kind.len() < MAX_NAMES;
+            self.served
+                .insert(entry.api_version.clone(), served.into_iter().filter(is_plausible).take(MAX_KINDS).collect());
         }
         let Some(served) = self.served[&entry.api_version].iter().find(|it| it.kind == entry.kind) else {
             return Ok(None);
@@ -74,9 +80,8 @@ impl<'a> Discovery<'a> {
         }
         let located = self.locate(entry).await?;
         let Some(group) = join("", &["apis", entry.group()]).filter(|_| located.is_none()) else { return Ok(located) };
-        for Version { version } in
-            self.remote.get(&group).await?.into_iter().flat_map(|Group { versions }| versions).take(10)
-        {
+        let versions = self.remote.get(&group).await?.map(|Group { versions }| versions).unwrap_or_default();
+        for Version { version } in versions.into_iter().take(MAX_VERSIONS) {
             let entry = Entry { api_version: format!("{}/{version}", entry.group()), ..entry.clone() };
             if let Some(location) = self.locate(&entry).await? {
                 return Ok(Some(location));

@@ -20,6 +20,8 @@ pub(super) const DEFINITION: &str = "CustomResourceDefinition";
 /// What the server writes, and `kubectl get` prints.
 const SERVER_SET: [&str; 7] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "managedFields", "selfLink"];
+/// Of each part that names an object. They are copied into the inventory, which has to fit in etcd.
+const MAX_NAME: usize = 320;
 
 pub(super) struct Manifest {
     pub(super) entry: Entry,
@@ -75,7 +77,7 @@ fn read(text: &RawValue, target: &str) -> Result<Manifest, &'static str> {
     let metadata = object.get_mut("metadata").and_then(Value::as_object_mut).ok_or("it has no metadata")?;
     let name = text(metadata.get("name")).ok_or("it has no metadata.name")?;
     let namespace = text(metadata.remove("namespace").as_ref()).unwrap_or_else(|| target.to_owned());
-    if [&api_version, &kind, &name, &namespace].iter().any(|part| part.len() > 320) {
+    if [&api_version, &kind, &name, &namespace].iter().any(|part| part.len() > MAX_NAME) {
         return Err("its name, kind or apiVersion is too long");
     }
     metadata.retain(|field, _| !SERVER_SET.contains(&field.as_str()));

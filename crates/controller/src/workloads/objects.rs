@@ -44,12 +44,12 @@ pub(super) struct LiveMetadata {
     deletion_timestamp: Option<String>,
     pub(super) labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
-    managed_fields: Vec<Managed>,
+    managed_fields: Vec<ManagedFields>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Managed {
+struct ManagedFields {
     manager: String,
     operation: String,
     fields_v1: Option<Box<RawValue>>,

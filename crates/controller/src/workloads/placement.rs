@@ -104,13 +104,13 @@ impl Pass<'_> {
 
     /// Its cluster, chosen if need be, and stored.
     pub(super) async fn place(&mut self) -> Result<Cluster, Outcome> {
-        let (kept, failed) = (self.status.cluster.clone(), |problem| Outcome::from(Err(problem)));
+        let kept = self.status.cluster.clone();
         let cluster = match &kept {
-            Some(key) => Cluster::find(self.world, key).ok_or_else(|| failed(Problem::Stale))?,
+            Some(key) => Cluster::find(self.world, key).ok_or(Problem::Stale)?,
             None => self.choose()?,
         };
         let reserved = self.shared.reservations.reserve(self.key, &cluster.key);
-        self.store_placement(&cluster.key).await.map_err(failed)?;
+        self.store_placement(&cluster.key).await?;
         drop(reserved);
         self.memory.waiting_since = None;
         if kept.is_none() {
@@ -132,7 +132,7 @@ impl Pass<'_> {
         }
         if !usable.is_empty() {
             self.set_unready("WaitingForCluster", "no KubernetesCluster that it may use is ready");
-            return Err(Ok(Next::Idle).into());
+            return Err(Next::Idle.into());
         }
         let (own, asked) = (&self.key.namespace, &self.workload.spec.cluster_namespaces);
         let message = match unasked.iter().min() {

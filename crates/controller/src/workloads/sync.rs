@@ -48,10 +48,8 @@ impl Pass<'_> {
         self.prune(&entries, owner, &mut discovery, &mut problems).await?;
 
         let applied_within = |span| self.memory.applied_at.is_some_and(|at| at.elapsed() < span);
-        let is_unknown =
-            |problem: &Problem| matches!(problem, Problem::Failed { reason, .. } if reason == UNKNOWN_KIND);
         let is_establishing = applied_within(ESTABLISHING) && entries.iter().any(|entry| entry.kind == DEFINITION);
-        if is_establishing && !problems.is_empty() && problems.iter().all(is_unknown) {
+        if is_establishing && !problems.is_empty() && problems.iter().all(|problem| problem.has_reason(UNKNOWN_KIND)) {
             self.set_unready("Applying", "the cluster does not serve the new kinds yet");
             return Ok(Next::Wait);
         }
@@ -160,11 +158,7 @@ async fn plan(
     for mut manifest in manifests {
         let entry = &mut manifest.entry;
         let checked = match discovery.locate(entry).await {
-            Ok(Some(location))
-                if steps
-                    .iter()
-                    .any(|(earlier, path)| *path == location.path || earlier.entry.is_same_object(entry)) =>
-            {
+            Ok(Some(location)) if is_planned(&steps, entry, &location.path) => {
                 Err(about(entry, "InvalidManifest", "the manifests and the claims' Secrets have it twice"))
             }
             Ok(Some(location)) => {
@@ -182,6 +176,10 @@ async fn plan(
         }
     }
     Ok(steps)
+}
+
+fn is_planned(steps: &[Step], entry: &Entry, path: &str) -> bool {
+    steps.iter().any(|(earlier, its_path)| its_path == path || earlier.entry.is_same_object(entry))
 }
 
 fn about(entry: &Entry, reason: &str, message: &str) -> Problem {

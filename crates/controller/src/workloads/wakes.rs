@@ -1,8 +1,6 @@
 //! Which change wakes which Workload.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
-
+use crate::index::Index;
 use crate::resources::Key;
 use crate::resources::claim::ClaimKind;
 use crate::resources::workload::Workload;
@@ -14,14 +12,14 @@ struct Wakes {
     world: &'static World,
     workers: &'static Workers,
     /// The Workloads that name a claim, of whatever kind.
-    users: RefCell<HashMap<Key, BTreeSet<Key>>>,
+    users: Index,
 }
 
 pub(super) fn connect(world: &'static World, workers: &'static Workers) {
-    let wakes: &'static Wakes = Box::leak(Box::new(Wakes { world, workers, users: RefCell::default() }));
+    let wakes: &'static Wakes = Box::leak(Box::new(Wakes { world, workers, users: Index::default() }));
     world.workloads.on_change(move |old, new| {
         wakes.note_users(old, new);
-        triggers::wake_if_edited(world, workers, old, new);
+        triggers::wake_if_edited(workers, old, new);
     });
     for claims in &world.claims {
         claims.cache.on_change(move |old, new| {
@@ -41,19 +39,12 @@ pub(super) fn connect(world: &'static World, workers: &'static Workers) {
 
 impl Wakes {
     fn note_users(&self, old: Option<&Workload>, new: Option<&Workload>) {
-        let mut users = self.users.borrow_mut();
-        for (claim, user) in old.into_iter().flat_map(uses) {
-            if users.get_mut(&claim).is_some_and(|users| users.remove(&user) && users.is_empty()) {
-                users.remove(&claim);
-            }
-        }
-        for (claim, user) in new.into_iter().flat_map(uses) {
-            users.entry(claim).or_default().insert(user);
-        }
+        let Some(workload) = new.or(old) else { return };
+        self.users.update(&Key::of(workload), old.into_iter().flat_map(claims_of), new.into_iter().flat_map(claims_of));
     }
 
     fn claim_changed(&self, claim: &Key, is_cluster: bool) {
-        self.users.borrow().get(claim).into_iter().flatten().for_each(|user| self.workers.wake(user.clone()));
+        self.users.get(claim).into_iter().for_each(|user| self.workers.wake(user));
         if is_cluster {
             let placed_or_waiting = [claim, &Key::default()].map(|place| self.world.workloads.indexed(place));
             placed_or_waiting.iter().flatten().for_each(|workload| self.workers.wake(Key::of(&**workload)));
@@ -61,7 +52,7 @@ impl Wakes {
     }
 }
 
-fn uses(workload: &Workload) -> impl Iterator<Item = (Key, Key)> {
-    let user = Key::of(workload);
-    workload.spec.claims.iter().map(move |claim| (Key::new(&user.namespace, &claim.name), user.clone()))
+fn claims_of(workload: &Workload) -> impl Iterator<Item = Key> {
+    let namespace = workload.metadata.namespace.as_deref().unwrap_or_default();
+    workload.spec.claims.iter().map(move |claim| Key::new(namespace, &claim.name))
 }
