@@ -6,14 +6,14 @@ mod provider;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
-use serde_json::{Value, json};
+use serde_json::json;
 use sluice_testbed::Credential;
 use sluice_testbed::cloud::{ALWAYS, Answer, Fault, Match};
 
 use crate::contract::aws::{self, stand_in};
 use crate::contract::{Bound, Subject as _, is_polled};
 use crate::support::kinds::WORKLOAD;
-use crate::support::{Object, Scene, condition, text};
+use crate::support::{Scene, text};
 
 #[tokio::test]
 async fn a_workload_reaches_the_cluster_of_an_eks_claim_which_takes_no_unsigned_token() -> Result<()> {
@@ -55,11 +55,11 @@ async fn a_database_leaves_a_snapshot_and_a_bare_404_is_not_its_end() -> Result<
     let (it, scene) = (aws::postgres()?, Scene::shared().await?);
     let bound = Bound::new(&scene, &it, json!({"parameters": {"deletionProtection": true}})).await?;
     let proxy = it.front().inject(Match::action(it.row().observe), ALWAYS, Fault::Answer(Answer::text(404, "")));
-    complains(&bound.resource, "404").await?;
+    bound.resource.complains("404").await?;
     bound.claim.delete().await?;
     proxy.hit(proxy.hits() + 2).await?;
     proxy.lift();
-    complains(&bound.resource, "DeletionProtection is enabled").await?;
+    bound.resource.complains("DeletionProtection is enabled").await?;
     bound.resource.patch(json!({"spec": {"deletionProtection": false}})).await?;
     bound.resource.gone().await?;
     let deletion = it.front().calls(Match::action(it.row().delete)).pop().expect("it was deleted");
@@ -69,6 +69,19 @@ async fn a_database_leaves_a_snapshot_and_a_bare_404_is_not_its_end() -> Result<
     Ok(())
 }
 
-async fn complains(object: &Object, words: &str) -> Result<Value> {
-    object.until(&format!("say {words:?}"), |it| text(&condition(it, "Synced")["message"]).contains(words)).await
+#[tokio::test]
+async fn a_failed_database_keeps_its_automated_backups_unless_its_spec_wants_no_backup() -> Result<()> {
+    let (it, scene) = (aws::mysql()?, Scene::shared().await?);
+    let (kept, dropped) = (Bound::new(&scene, &it, json!({})).await?, Bound::another(&scene, &it, "other").await?);
+    dropped.resource.patch(json!({"spec": {"finalBackup": false}})).await?;
+    for (bound, deletes_backups) in [(kept, false), (dropped, true)] {
+        it.aws.show_as_failed(&bound.name);
+        bound.resource.complains("in the state failed").await?;
+        bound.claim.delete().await?;
+        bound.resource.gone().await?;
+        let deletion = it.front().calls(Match::action(it.row().delete).about(&bound.name)).remove(0).body;
+        assert!(deletion.contains("SkipFinalSnapshot=true"), "{deletion}");
+        assert!(deletion.contains(&format!("DeleteAutomatedBackups={deletes_backups}")), "{deletion}");
+    }
+    Ok(())
 }

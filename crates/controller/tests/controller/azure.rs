@@ -6,32 +6,21 @@ mod storage;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use sluice_testbed::becomes;
 use sluice_testbed::cloud::{ALWAYS, Answer, Azure, Fault, Match};
-use sluice_testbed::{becomes, eventually};
 
 use crate::contract::google::stand_in;
 use crate::contract::{Bound, Subject, azure, is_polled, shows};
 use crate::support::kinds::{SECRET, WORKLOAD};
-use crate::support::{Object, Scene, condition, text};
-
-/// Waits for `Synced` to have these words, and returns the object.
-async fn complains(object: &Object, words: &str) -> Result<Value> {
-    object.until(&format!("say {words:?}"), |it| text(&condition(it, "Synced")["message"]).contains(words)).await
-}
+use crate::support::{Object, Scene, condition, more_calls};
 
 /// A claim of a class with these parameters, and its resource. Neither need be ready.
 async fn claim(scene: &Scene, it: &impl Subject, parameters: Value) -> Result<(Object, Object)> {
     scene.class(&scene.name, it.row().managed, json!({"parameters": parameters})).await?;
     let claim = scene.claim(it.row().claim, "it", json!({})).await?;
     scene.resource_of(&claim, it.row().managed).await.map(|resource| (claim, resource))
-}
-
-async fn three_more(azure: &Azure, action: &str) -> Result<()> {
-    let wanted = azure.front.count(Match::action(action)) + 3;
-    eventually(action, async || (azure.front.count(Match::action(action)) >= wanted).then_some(()).context("too few"))
-        .await
 }
 
 #[tokio::test]
@@ -51,12 +40,12 @@ async fn a_public_aks_endpoint_is_never_open_to_everybody() -> Result<()> {
     let (scene, it) = (Scene::shared().await?, azure::aks().await?);
     it.provider(&scene).await?;
     let (claim, resource) = claim(&scene, &it, json!({"publicEndpoint": true})).await?;
-    complains(&claim, "at least one of authorizedNetworks").await?;
+    claim.complains("at least one of authorizedNetworks").await?;
     assert_eq!(it.front().count(Match::writes()), 0);
     resource.patch(json!({"spec": {"authorizedNetworks": ["192.0.2.0/24"]}})).await?;
     claim.settled().await?;
     resource.patch(json!({"spec": {"authorizedNetworks": []}})).await?;
-    complains(&resource, "at least one of authorizedNetworks").await?;
+    resource.complains("at least one of authorizedNetworks").await?;
     assert_eq!(it.front().count(Match::writes()), 1);
     Ok(())
 }
@@ -70,18 +59,28 @@ async fn a_slow_operation_is_waited_for_by_either_header_and_its_failure_is_show
         it.provider(&scene).await?;
         let resource =
             scene.create(it.row().managed, &scene.name, json!({"providerRef": {"name": scene.name}})).await?;
-        three_more(&it.azure, "operation").await?;
+        more_calls(it.front(), 3, Match::action("operation")).await?;
         assert_eq!(
             (it.front().count(Match::writes()), &condition(&resource.get().await?, "Ready")["status"]),
             (1, &json!("False"))
         );
         it.azure.finish_operations();
-        complains(&resource, "ZonalAllocationFailed: There is no room.").await?;
+        resource.complains("ZonalAllocationFailed: There is no room.").await?;
         it.azure.set_delay(Duration::ZERO);
         it.azure.finish_operations();
         resource.settled().await?;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn an_operation_that_we_may_not_read_is_judged_by_its_resource() -> Result<()> {
+    let (scene, it) = (Scene::shared().await?, azure::mysql()?);
+    let hidden = it.front().inject(Match::action("operation"), ALWAYS, Fault::error(403, "It is somebody else's."));
+    let bound = Bound::new(&scene, &it, json!({})).await?;
+    assert!(hidden.hits() > 0);
+    assert_eq!(it.front().count(Match::writes()), 1);
+    it.admits(&bound.name, &bound.secret(&scene).await?).await
 }
 
 #[tokio::test]
@@ -104,7 +103,7 @@ async fn only_the_right_not_found_is_absence_and_a_used_up_quota_is_no_throttlin
     for (status, code) in [(404, "SubscriptionNotFound"), (429, "QuotaExceeded")] {
         let answer = Answer::json(status, &json!({"error": {"code": code, "message": "No. Tracking ID: 7"}}));
         let fault = it.front().inject(Match::action(it.row().observe), ALWAYS, Fault::Answer(answer));
-        complains(&bound.resource, code).await?;
+        bound.resource.complains(code).await?;
         assert!(bound.resource.refused("CloudRefused").await?.ends_with(": No."));
         fault.lift();
     }

@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use sluice_testbed::cloud::{Fault, Front, Match};
-use sluice_testbed::{becomes, eventually};
+use sluice_testbed::{Endpoint, becomes};
 
 use crate::support::kinds::{CLASS, Kind, SECRET};
-use crate::support::{Object, Scene, merged};
+use crate::support::{Object, Scene, merged, more_calls, user_of};
 
 pub(crate) struct Row {
     /// The managed kind again, if that serves no claim. Its resource then stands in for the claim too.
@@ -116,9 +116,16 @@ pub(crate) async fn shows(subject: &impl Subject, name: &str, pointer: &str, val
 
 /// Waits for the controller to look three more times.
 pub(crate) async fn is_polled(subject: &impl Subject) -> Result<()> {
-    let looks = || subject.front().count(Match::action(subject.row().observe));
-    let before = looks();
-    eventually("three polls", async || (looks() >= before + 3).then_some(()).context("there were fewer")).await
+    more_calls(subject.front(), 3, Match::action(subject.row().observe)).await
+}
+
+/// Fails unless the kubeconfig leads to the server, as a ServiceAccount there and not as the cloud's administrator.
+async fn is_an_owners(kubeconfig: &str, server: &Endpoint) -> Result<()> {
+    let config: Value = serde_saphyr::from_str(kubeconfig)?;
+    ensure!(config["clusters"][0]["cluster"]["server"] == server.url() && !kubeconfig.contains("client-key"));
+    let user = user_of(server, &config).await?;
+    ensure!(user.starts_with("system:serviceaccount:"), "the tenant is {user}");
+    Ok(())
 }
 
 async fn a_claim_gets_a_private_resource_and_a_working_secret_and_both_go_with_it(it: &impl Subject) -> Result<()> {

@@ -63,6 +63,25 @@ async fn a_brief_not_found_after_a_create_is_waited_out() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_not_found_is_still_doubted_after_a_long_create() -> Result<()> {
+    // How long a controller with a short poll interval doubts one.
+    const DOUBT: Duration = Duration::from_secs(5);
+    let lab = Lab::shared().await?;
+    let front = &lab.google.front;
+    lab.google.set_delay(Duration::from_secs(3600));
+    let claim = lab.claim(MYSQL, "db", json!({})).await?;
+    lab.more(1, Match::action(OPERATION)).await?;
+    let asked = front.calls(Match::action(INSERT))[0].at;
+    lab.more(1, Match::when(move |call| call.action == OPERATION && call.at > asked + DOUBT)).await?;
+    let hidden = front.inject(Match::action(GET), 1, Fault::NotFound);
+    lab.google.finish_operations();
+
+    claim.settled().await?;
+    assert_eq!((hidden.hits(), lab.calls(INSERT)), (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_stale_copy_of_a_resource_triggers_no_create() -> Result<()> {
     let lab = Lab::private().await?;
     let tap = Tap::before(&lab.cluster.endpoint).await?;

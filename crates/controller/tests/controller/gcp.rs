@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use sluice_testbed::becomes;
 use sluice_testbed::cloud::{ALWAYS, Answer, Fault, Google, Match};
+use sluice_testbed::{becomes, eventually};
 
 use crate::contract::{Bound, Subject, google, is_polled, shows};
+use crate::support::Scene;
 use crate::support::kinds::{CLOUD_SQL, MYSQL};
-use crate::support::{Object, Scene, condition, text};
 
 const NEVER: Duration = Duration::from_secs(3600);
 
@@ -74,7 +74,7 @@ async fn a_protected_database_goes_only_once_its_spec_lifts_the_protection() -> 
     let (it, scene) = (google::postgres()?, Scene::shared().await?);
     let bound = Bound::new(&scene, &it, json!({"parameters": {"deletionProtection": true}})).await?;
     bound.claim.delete().await?;
-    complains(&bound.resource, "protected from deletion").await?;
+    bound.resource.complains("protected from deletion").await?;
     bound.resource.patch(json!({"spec": {"deletionProtection": false}})).await?;
     bound.resource.gone().await?;
     assert!(it.google.sql().names().is_empty());
@@ -115,7 +115,7 @@ async fn a_failed_operation_is_reported_and_a_vanished_one_is_not_waited_for() -
         let first =
             resource.until("wait", |it| it["status"]["operation"].is_string()).await?["status"]["operation"].take();
         it.google.finish_operations();
-        complains(&resource, "the zone is full").await?;
+        resource.complains("the zone is full").await?;
 
         let is_second = |operation: &Value| operation.is_string() && *operation != first;
         resource.until("try again", |it| is_second(&it["status"]["operation"])).await?;
@@ -134,6 +134,19 @@ async fn a_stopped_database_is_not_ready() -> Result<()> {
     it.google.sql().alter(&bound.name, |it| it["settings"]["activationPolicy"] = "NEVER".into())?;
     assert!(bound.resource.condition("Ready", false, "Unavailable").await?.contains("STOPPED"));
     Ok(())
+}
+
+#[tokio::test]
+async fn a_degraded_cluster_is_not_ready_and_still_gets_a_new_token() -> Result<()> {
+    let (it, scene) = (google::gke().await?, Scene::shared().await?);
+    let bound = Bound::new(&scene, &it, json!({})).await?;
+    it.google.gke().alter(&bound.name, |it| it["status"] = "DEGRADED".into())?;
+    bound.resource.condition("Ready", false, "Unavailable").await?;
+    let own = scene.own_secret(&bound.resource);
+    own.patch(json!({"stringData": {"kubeconfig": "{}"}})).await?;
+    eventually("a kubeconfig that works", async || it.admits(&bound.name, &own.data().await?).await).await?;
+    is_polled(&it).await?;
+    bound.resource.condition("Ready", false, "Unavailable").await.map(drop)
 }
 
 #[tokio::test]
@@ -157,7 +170,7 @@ async fn an_answer_that_is_not_googles_is_no_proof_of_absence_and_is_not_followe
     ];
     for (answer, words) in answers {
         let fault = it.front().inject(Match::action("sql.instances.get"), ALWAYS, Fault::Answer(answer));
-        complains(&bound.resource, words).await?;
+        bound.resource.complains(words).await?;
         fault.lift();
         bound.resource.settled().await?;
     }
@@ -178,9 +191,4 @@ async fn a_403_that_means_too_fast_pauses_the_account() -> Result<()> {
     let calls = it.front().calls(create);
     assert!(calls[1].at - calls[0].at >= Duration::from_secs(3));
     Ok(())
-}
-
-/// Waits for a condition's message to have these words.
-async fn complains(object: &Object, words: &str) -> Result<Value> {
-    object.until(&format!("say {words:?}"), |it| text(&condition(it, "Synced")["message"]).contains(words)).await
 }

@@ -1,5 +1,7 @@
 //! A claim's Secret is a copy that is kept right, and its password is nowhere else.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 use sluice_testbed::cloud::{ALWAYS, Fault, Match};
@@ -121,6 +123,24 @@ async fn a_refused_password_is_reported_and_not_handed_over() -> Result<()> {
     lab.google.fail_next_operation("The instance was restarting.");
     refusal.lift();
     database.claim.settled().await?;
+    assert!(lab.working_password(&database.secret, &database.instance).await? != old);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_password_is_set_again_if_the_cloud_forgets_the_operation() -> Result<()> {
+    let lab = Lab::shared().await?;
+    let database = lab.database("db").await?;
+    let old = lab.working_password(&database.secret, &database.instance).await?;
+    lab.google.set_delay(Duration::from_secs(3600));
+    lab.google.fail_next_operation("The instance was restarting.");
+    lab.own_secret(&database.resource).patch(json!({"data": {"password": null}})).await?;
+    database.resource.until("wait for the cloud", |it| it["status"]["operation"].is_string()).await?;
+
+    lab.google.set_delay(Duration::ZERO);
+    lab.google.forget_operations();
+    lab.google.finish_operations();
+    database.resource.settled().await?;
     assert!(lab.working_password(&database.secret, &database.instance).await? != old);
     Ok(())
 }

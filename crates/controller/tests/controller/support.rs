@@ -10,7 +10,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
-use sluice_testbed::{Client, Cluster, Controller, Endpoint, Kubectl, Reply, eventually};
+use sluice_testbed::cloud::{Front, Match};
+use sluice_testbed::{Client, Cluster, Controller, Credential, Endpoint, Kubectl, Reply, eventually};
 
 use self::clusters::Loan;
 pub(crate) use self::clusters::{cluster_with_crds, start_controller};
@@ -207,6 +208,11 @@ impl Object {
         self.condition("Synced", false, reason).await
     }
 
+    /// Waits for `Synced` to have these words, and returns the object.
+    pub(crate) async fn complains(&self, words: &str) -> Result<Value> {
+        self.until(&format!("say {words:?}"), |it| text(&condition(it, "Synced")["message"]).contains(words)).await
+    }
+
     /// Waits until its present generation is both ready and synced.
     pub(crate) async fn settled(&self) -> Result<Value> {
         self.until("be ready and synced", is_settled).await
@@ -236,6 +242,23 @@ impl Object {
 
 pub(crate) async fn list(client: &Client, path: &str) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(client.get(path).send().await?.success()?.json()?["items"].take())?)
+}
+
+/// Waits for `count` more such calls. They show that the controller has had its chance to do something else.
+pub(crate) async fn more_calls(front: &Front, count: usize, calls: Match) -> Result<()> {
+    let wanted = front.count(calls.clone()) + count;
+    eventually(&format!("{count} more calls"), async || {
+        ensure!(front.count(calls.clone()) >= wanted, "too few have come");
+        Ok(())
+    })
+    .await
+}
+
+/// Who the server takes the holder of a kubeconfig's token for.
+pub(crate) async fn user_of(server: &Endpoint, kubeconfig: &Value) -> Result<String> {
+    let token = Credential::Token(text(&kubeconfig["users"][0]["user"]["token"]).to_owned());
+    let review = server.client(&token).post("/apis/authentication.k8s.io/v1/selfsubjectreviews").json(&json!({}));
+    Ok(text(&review.send().await?.success()?.json()?["status"]["userInfo"]["username"]).to_owned())
 }
 
 /// Null if the object lacks it.

@@ -68,6 +68,11 @@ impl Aws {
         self.account.state.lock().keeps_creating = keeps;
     }
 
+    /// From now on, RDS says of this database that it has failed.
+    pub fn show_as_failed(&self, name: &str) {
+        self.account.state.lock().failed.insert(name.to_owned());
+    }
+
     /// Those that a database or a cache takes.
     pub fn passwords(&self, name: &str) -> Vec<String> {
         self.account.state.lock().passwords.get(name).cloned().unwrap_or_default()

@@ -93,10 +93,6 @@ impl Google {
         self.sql().with(instance, |it| it.password.clone()).ok()?
     }
 
-    pub fn set_root_password(&self, instance: &str, password: &str) -> Result<()> {
-        self.sql().with(instance, |it| it.password = Some(password.to_owned()))
-    }
-
     /// The instances that left a final backup.
     pub fn final_backups(&self) -> Vec<String> {
         self.project.settled().final_backups.clone()

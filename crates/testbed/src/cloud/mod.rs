@@ -15,3 +15,8 @@ pub use self::call::{Answer, Call, Match};
 pub use self::fault::{ALWAYS, Fault, Hold, Injection};
 pub use self::front::Front;
 pub use self::google::{Fakes, Google};
+
+/// Starts a shared emulator on a runtime of its own, since the one that first needs it may end meanwhile. It blocks.
+fn start_apart<T>(start: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(start)
+}

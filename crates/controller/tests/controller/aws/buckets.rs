@@ -5,7 +5,6 @@ use serde_json::json;
 use sluice_testbed::cloud::{Answer, Aws, Fault, Match, Moto};
 use sluice_testbed::eventually;
 
-use super::complains;
 use crate::contract::aws::{self, found};
 use crate::contract::{Bound, Subject as _};
 use crate::support::kinds::{AWS_PROVIDER, BUCKET, S3, SECRET};
@@ -27,7 +26,7 @@ async fn on_a_bare_moto_the_keys_reach_one_bucket_which_goes_only_once_it_is_emp
 
     let spec = json!({"region": "us-east-1", "endpoint": moto.url()});
     let provider = scene.provider(AWS_PROVIDER, spec, &Aws::credentials_file(id, "wrong")).await?;
-    complains(&provider, "the credentials are wrong").await?;
+    provider.complains("the credentials are wrong").await?;
     let mended = json!({"stringData": {"credentials": Aws::credentials_file(id, secret)}});
     scene.object(SECRET, &scene.name).patch(mended).await?;
     scene.class(&scene.name, S3, json!({"parameters": {}})).await?;
@@ -54,7 +53,7 @@ async fn on_a_bare_moto_the_keys_reach_one_bucket_which_goes_only_once_it_is_emp
 
     let resource = scene.resource_of(&claim, S3).await?;
     claim.delete().await?;
-    complains(&resource, "the bucket is not empty").await?;
+    resource.complains("the bucket is not empty").await?;
     assert_eq!(admin.call("s3", "get_object", object.clone()).await?["Body"], "purr");
     tenant.call("s3", "delete_object", object).await?;
     resource.gone().await?;
@@ -105,7 +104,7 @@ async fn somebody_elses_user_of_the_buckets_name_gets_no_key_and_stays() -> Resu
     let spec = json!({"providerRef": {"name": scene.name}, "reclaimPolicy": "Delete"});
     let body = json!({"metadata": {"annotations": {"sluice.dev/external-name": scene.name}}, "spec": spec});
     let resource = scene.object(S3, &scene.name).create(body).await?;
-    complains(&resource, "is not in /sluice/buckets/").await?;
+    resource.complains("is not in /sluice/buckets/").await?;
     resource.delete().await?;
     resource.gone().await?;
     assert_eq!(it.aws.console("iam", "list_access_keys", user.clone()).await?["AccessKeyMetadata"], json!([]));

@@ -1,10 +1,11 @@
 //! Each kind's fields reach the cloud and come back the same, or the resource would never settle.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 use sluice_testbed::cloud::Match;
 
-use super::complains;
 use crate::contract::aws::{self, OnAws};
 use crate::contract::{Bound, Subject as _};
 use crate::support::kinds::{AWS_PROVIDER, CLASS};
@@ -35,6 +36,26 @@ async fn a_databases_fields_are_set_and_changed() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_disk_grows_last_and_alone_and_a_large_one_names_its_performance() -> Result<()> {
+    let (it, scene) = (aws::mysql()?, Scene::shared().await?);
+    let bound = round_trip(&it, &scene, json!({}), json!({"storageGB": 399, "publicIP": true})).await?;
+    bound.resource.patch(json!({"spec": {"storageGB": 400}})).await?;
+    bound.resource.until("show the size", |it| it["status"]["atProvider"]["storageGB"] == 400).await?;
+
+    let changes = it.front().calls(Match::action("ModifyDBInstance"));
+    let fields = ["PubliclyAccessible=", "AllocatedStorage=", "Iops=", "StorageThroughput="];
+    let is_of_interest = |pair: &&str| fields.iter().any(|field| pair.starts_with(field));
+    let sent = Vec::from_iter(changes.iter().map(|it| BTreeSet::from_iter(it.body.split('&').filter(is_of_interest))));
+    let expected = [
+        BTreeSet::from(["PubliclyAccessible=true"]),
+        BTreeSet::from(["AllocatedStorage=399"]),
+        BTreeSet::from(["AllocatedStorage=400", "Iops=12000", "StorageThroughput=500"]),
+    ];
+    assert_eq!(sent, expected);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_cache_gains_its_replica_before_it_fails_over() -> Result<()> {
     let parameters = json!({"valkey": true, "engineVersion": "8", "securityGroups": ["sg-1"], "tags": {"team": "a"}});
     let edit = json!({"highAvailability": true, "backups": true, "tags": {"team": "b"}});
@@ -59,7 +80,7 @@ async fn a_cluster_is_upgraded_a_version_at_a_time_and_is_never_opened_to_everyb
     assert_eq!(it.front().count(Match::action("CreateNodegroup").about("AL2023_ARM_64_STANDARD")), 1);
 
     bound.resource.patch(json!({"spec": {"authorizedNetworks": []}})).await?;
-    complains(&bound.resource, "needs authorizedNetworks").await.map(drop)
+    bound.resource.complains("needs authorizedNetworks").await.map(drop)
 }
 
 #[tokio::test]

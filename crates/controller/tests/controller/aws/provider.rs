@@ -5,7 +5,6 @@ use serde_json::json;
 use sluice_testbed::Upstream;
 use sluice_testbed::cloud::{ALWAYS, Aws, Fault, Match, Moto};
 
-use super::complains;
 use crate::contract::Subject as _;
 use crate::contract::aws;
 use crate::support::kinds::{AWS_PROVIDER, BUCKET, MYSQL, POSTGRES, RDS, REDIS, REPLICATION_GROUP, S3, SECRET};
@@ -21,7 +20,7 @@ async fn describe_shows_a_wrong_key_an_unknown_region_and_a_taken_name_and_no_se
     let claim = scene.claim(BUCKET, "it", json!({})).await?;
     let resource = scene.resource_of(&claim, S3).await?;
     let is_described = async |words: &str| {
-        complains(&claim, words).await?;
+        claim.complains(words).await?;
         let (name, kubectl) = (&scene.name, scene.kubectl()?);
         let objects =
             format!("buckets.cloud.sluice.dev/it s3buckets/{} providers.aws.sluice.dev/{name}", resource.name);
@@ -85,11 +84,11 @@ async fn an_endpoint_is_trusted_only_under_the_providers_ca_bundle() -> Result<(
     let broken = "-----BEGIN CERTIFICATE-----\nbm9uZQ==\n-----END CERTIFICATE-----\n";
     let spec = json!({"region": Aws::REGION, "endpoint": server.endpoint.url() + "/aws", "caBundle": broken});
     let provider = scene.provider(AWS_PROVIDER, spec, &Aws::credentials_file("dummy", "dummy")).await?;
-    complains(&provider, "caBundle holds no certificate").await?;
+    provider.complains("caBundle holds no certificate").await?;
     provider.patch(json!({"spec": {"caBundle": scene.cluster.endpoint.ca_pem}})).await?;
-    complains(&provider, "invalid peer certificate").await?;
+    provider.complains("invalid peer certificate").await?;
     provider.patch(json!({"spec": {"caBundle": server.endpoint.ca_pem}})).await?;
-    complains(&provider, "answered 418").await.map(drop)
+    provider.complains("answered 418").await.map(drop)
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use sluice_testbed::cloud::{Azure, Match};
 
-use super::{claim, complains};
+use super::claim;
 use crate::contract::{Subject, azure};
 use crate::support::kinds::{AZURE_PROVIDER, SECRET};
 use crate::support::{Object, Scene, merged, shared_controller};
@@ -13,10 +13,10 @@ use crate::support::{Object, Scene, merged, shared_controller};
 async fn a_provider_takes_both_files_and_says_what_is_wrong() -> Result<()> {
     let (azure, scene) = (Azure::start()?, Scene::shared().await?);
     let provider = scene.provider(AZURE_PROVIDER, azure.provider_spec(), "hunter2").await?;
-    assert!(!complains(&provider, "not JSON").await?.to_string().contains("hunter2"));
+    assert!(!provider.complains("not JSON").await?.to_string().contains("hunter2"));
     let (file, secret) = (azure.credentials(), scene.object(SECRET, &scene.name));
     secret.patch(json!({"stringData": {"credentials": "{}"}})).await?;
-    complains(&provider, "they need tenant").await?;
+    provider.complains("they need tenant").await?;
     assert_eq!(azure.front.count(Match::any()), 0);
     let other_form = json!({"tenantId": file["tenant"], "clientId": file["appId"], "clientSecret": file["password"]});
     secret.patch(json!({"stringData": {"credentials": other_form.to_string()}})).await?;
@@ -29,7 +29,7 @@ async fn a_provider_takes_both_files_and_says_what_is_wrong() -> Result<()> {
     ];
     for (spec, words) in cases {
         provider.patch(json!({"spec": spec})).await?;
-        complains(&provider, words).await?;
+        provider.complains(words).await?;
     }
     Ok(())
 }
@@ -63,7 +63,7 @@ async fn a_wrong_credential_an_unknown_location_and_a_taken_name_show_in_describ
 }
 
 async fn described(scene: &Scene, claim: &Object, words: &str) -> Result<String> {
-    complains(claim, words).await?;
+    claim.complains(words).await?;
     let text = scene
         .kubectl()?
         .run(&format!("describe {} {} --namespace {}", claim.kind.plural, claim.name, scene.name))

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use sluice_testbed::cloud::{ALWAYS, Azure, Fault, Match};
 
-use super::{claim, complains};
+use super::claim;
 use crate::contract::azure::{self, ACCOUNT, ACCOUNTS};
 use crate::contract::{Bound, Subject};
 use crate::support::Scene;
@@ -37,10 +37,10 @@ async fn a_container_goes_only_when_it_is_known_to_be_empty_or_by_force() -> Res
     for bound in [&emptied, &forced] {
         it.blob(&bound.secret(&scene).await?, "PUT", &format!("{}/a", bound.name)).await?.success()?;
         bound.claim.delete().await?;
-        complains(&bound.resource, "the container is not empty").await?;
+        bound.resource.complains("the container is not empty").await?;
     }
     let blind = it.front().inject(Match::action("blobs").about("comp=list"), ALWAYS, Fault::error(403, "No."));
-    assert!(!complains(&emptied.resource, "cannot tell").await?.to_string().contains("sig="));
+    assert!(!emptied.resource.complains("cannot tell").await?.to_string().contains("sig="));
     assert_eq!(it.front().count(Match::action(it.row().delete)), 0);
     blind.lift();
 
@@ -69,7 +69,7 @@ async fn a_container_waits_for_its_account_which_then_waits_for_it() -> Result<(
     it.admits(&container.annotation("external-name").await?, &scene.object(SECRET, "it").data().await?).await?;
 
     account.delete().await?;
-    complains(&account, "still has containers").await?;
+    account.complains("still has containers").await?;
     claim.delete().await?;
     account.gone().await?;
     assert_eq!(it.azure.portal("GET", &format!("{ACCOUNTS}/{ACCOUNT}"), json!(null)).await?, None);

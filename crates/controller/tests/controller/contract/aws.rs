@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use sluice_testbed::Cluster;
 use sluice_testbed::cloud::{Aws, Front};
-use sluice_testbed::{Cluster, Credential};
 use tokio::sync::OnceCell;
 
-use super::{Row, Setting, Subject};
+use super::{Row, Setting, Subject, is_an_owners};
 use crate::support::kinds::{
     AWS_PROVIDER, BUCKET, EKS, KUBERNETES, MYSQL, POSTGRES, RDS, REDIS, REPLICATION_GROUP, S3,
 };
@@ -225,15 +225,7 @@ impl Subject for OnAws {
                 ensure!(text(&resource["MasterUsername"]) == has("username"));
                 ensure!(self.aws.passwords(name) == [has("password")], "it takes another password");
             }
-            EKS => {
-                let (server, config) =
-                    (&stand_in().await?.endpoint, serde_saphyr::from_str::<Value>(has("kubeconfig"))?);
-                ensure!(config["clusters"][0]["cluster"]["server"] == server.url());
-                let client = server.client(&Credential::Token(text(&config["users"][0]["user"]["token"]).to_owned()));
-                let review = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews").json(&json!({}));
-                let user = review.send().await?.success()?.json()?["status"]["userInfo"]["username"].take();
-                ensure!(text(&user).starts_with("system:serviceaccount:"), "the tenant is {user}");
-            }
+            EKS => is_an_owners(has("kubeconfig"), &stand_in().await?.endpoint).await?,
             _ => {
                 let keys = self.aws.console("iam", "list_access_keys", json!({"UserName": name})).await?;
                 let [key] = &keys["AccessKeyMetadata"].as_array().cloned().unwrap_or_default()[..] else {

@@ -8,12 +8,12 @@ use sluice_testbed::cloud::{Azure, Front};
 use sluice_testbed::{Credential, Protocol, Reply, User};
 
 use super::google::stand_in;
-use super::{Row, Setting, Subject};
+use super::{Row, Setting, Subject, is_an_owners};
 use crate::support::kinds::{
     AKS, AZURE_PROVIDER, BUCKET, KUBERNETES, MYSQL, MYSQL_SERVER, POSTGRES, POSTGRES_SERVER, REDIS, REDIS_CACHE,
     STORAGE_ACCOUNT, STORAGE_CONTAINER,
 };
-use crate::support::{Object, Scene, merged, text};
+use crate::support::{Object, Scene, merged};
 
 /// All tests' containers are in an account of this name, so that they share one Azurite.
 pub(crate) const ACCOUNT: &str = "sluicetests";
@@ -248,17 +248,7 @@ impl Subject for OnAzure {
                 ensure!(database["properties"]["clientProtocol"] == "Encrypted");
                 ensure!(properties["hostName"] == has("endpoint") && has("port") == "10000" && has("password") == key);
             }
-            AKS => {
-                let (server, config) = (&stand_in().await?.endpoint, serde_json::from_str::<Value>(has("kubeconfig"))?);
-                ensure!(
-                    config["clusters"][0]["cluster"]["server"] == server.url()
-                        && !has("kubeconfig").contains("client-key")
-                );
-                let client = server.client(&Credential::Token(text(&config["users"][0]["user"]["token"]).to_owned()));
-                let review = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews").json(&json!({}));
-                let user = review.send().await?.success()?.json()?["status"]["userInfo"]["username"].take();
-                ensure!(text(&user).starts_with("system:serviceaccount:"), "the tenant is {user}");
-            }
+            AKS => is_an_owners(has("kubeconfig"), &stand_in().await?.endpoint).await?,
             STORAGE_ACCOUNT => ensure!(has("username") == name && has("endpoint").ends_with(name)),
             _ => {
                 ensure!([has("bucket"), has("username")] == [name, ACCOUNT]);

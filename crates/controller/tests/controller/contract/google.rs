@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use sluice_testbed::Cluster;
 use sluice_testbed::cloud::{Fakes, Front, Google};
-use sluice_testbed::{Cluster, Credential};
 use tokio::sync::OnceCell;
 
-use super::{Row, Setting, Subject};
+use super::{Row, Setting, Subject, is_an_owners};
 use crate::support::kinds::{
     BUCKET, CLOUD_SQL, GCP_PROVIDER, GCS, GKE, KUBERNETES, MEMORYSTORE, MYSQL, POSTGRES, REDIS,
 };
@@ -200,15 +200,7 @@ impl Subject for OnGoogle {
                 ensure!(resource["host"] == has("endpoint") && has("port") == "6379");
                 ensure!(self.get(&format!("{path}/authString")).await?["authString"] == has("password"));
             }
-            GKE => {
-                let (server, config) =
-                    (&stand_in().await?.endpoint, serde_saphyr::from_str::<Value>(has("kubeconfig"))?);
-                ensure!(config["clusters"][0]["cluster"]["server"] == server.url());
-                let client = server.client(&Credential::Token(text(&config["users"][0]["user"]["token"]).to_owned()));
-                let review = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews").json(&json!({}));
-                let user = review.send().await?.success()?.json()?["status"]["userInfo"]["username"].take();
-                ensure!(text(&user).starts_with("system:serviceaccount:"), "the tenant is {user}");
-            }
+            GKE => is_an_owners(has("kubeconfig"), &stand_in().await?.endpoint).await?,
             _ => {
                 let key = self.get(&format!("{}/{}", self.hmac_keys(), has("username"))).await?;
                 ensure!(has("bucket") == name && key["state"] == "ACTIVE" && !has("password").is_empty());

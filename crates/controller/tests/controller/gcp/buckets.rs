@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use sluice_testbed::cloud::{Fault, Match};
 use sluice_testbed::eventually;
 
-use super::complains;
 use crate::contract::google::{self, OnGoogle};
 use crate::contract::{Bound, Subject};
 use crate::support::{Scene, text};
@@ -23,7 +22,7 @@ async fn a_bucket_with_objects_is_destroyed_only_by_force() -> Result<()> {
     }
     let writes = it.front().count(Match::writes());
     bound.claim.delete().await?;
-    complains(&bound.resource, "not empty").await?;
+    bound.resource.complains("not empty").await?;
     assert_eq!(it.front().count(Match::writes()), writes);
 
     bound.resource.patch(json!({"spec": {"forceDestroy": true}})).await?;

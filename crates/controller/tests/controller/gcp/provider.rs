@@ -5,7 +5,6 @@ use serde_json::json;
 use sluice_testbed::Upstream;
 use sluice_testbed::cloud::{Google, Match};
 
-use super::complains;
 use crate::support::kinds::{GCP_PROVIDER, SECRET};
 use crate::support::{Scene, merged};
 
@@ -14,7 +13,7 @@ async fn a_provider_says_what_is_wrong_with_its_credentials_and_recovers() -> Re
     let (google, scene) = (Google::start()?, Scene::shared().await?);
     let changed = |patch| anyhow::Ok(merged(serde_json::from_str(&google.credentials())?, patch).to_string());
     let provider = scene.provider(GCP_PROVIDER, google.provider_spec("", ""), "hunter2").await?;
-    assert!(!complains(&provider, "not JSON").await?.to_string().contains("hunter2"));
+    assert!(!provider.complains("not JSON").await?.to_string().contains("hunter2"));
     let cases = [
         (changed(json!({"type": "external_account"}))?, "type is not service_account"),
         (changed(json!({"client_email": null}))?, "they need client_email"),
@@ -25,13 +24,13 @@ async fn a_provider_says_what_is_wrong_with_its_credentials_and_recovers() -> Re
     for (credentials, words) in cases {
         assert_eq!(google.front.count(Match::any()), 0);
         secret.patch(json!({"stringData": {"credentials": credentials}})).await?;
-        assert!(!complains(&provider, words).await?.to_string().contains("hunter2"));
+        assert!(!provider.complains(words).await?.to_string().contains("hunter2"));
     }
     secret.patch(json!({"stringData": {"credentials": google.credentials()}})).await?;
     provider.settled().await?;
 
     provider.patch(json!({"spec": {"projectID": "somebody-elses"}})).await?;
-    complains(&provider, "no permission on that project").await.map(drop)
+    provider.complains("no permission on that project").await.map(drop)
 }
 
 #[tokio::test]
@@ -42,11 +41,11 @@ async fn an_endpoint_is_trusted_only_under_the_providers_ca_bundle() -> Result<(
     });
     let spec = merged(google.provider_spec("", ""), json!({"endpoint": server.endpoint.url(), "caBundle": "bm9uZQ=="}));
     let provider = scene.provider(GCP_PROVIDER, spec, &google.credentials()).await?;
-    complains(&provider, "caBundle holds no certificate").await?;
+    provider.complains("caBundle holds no certificate").await?;
     provider.patch(json!({"spec": {"caBundle": scene.cluster.endpoint.ca_pem}})).await?;
-    complains(&provider, "invalid peer certificate").await?;
+    provider.complains("invalid peer certificate").await?;
     provider.patch(json!({"spec": {"caBundle": server.endpoint.ca_pem}})).await?;
-    complains(&provider, "is DELETE_REQUESTED").await.map(drop)
+    provider.complains("is DELETE_REQUESTED").await.map(drop)
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use sluice_testbed::cloud::{Google, Match};
 use sluice_testbed::eventually;
 
 use super::kinds::{CLOUD_SQL, GCP_PROVIDER, Kind, MYSQL, SECRET};
-use super::{Object, Scene, merged};
+use super::{Object, Scene, merged, more_calls};
 
 pub(crate) const GET: &str = "sql.instances.get";
 pub(crate) const INSERT: &str = "sql.instances.insert";
@@ -98,14 +98,8 @@ impl Lab {
         self.google.front.count(Match::writes())
     }
 
-    /// Waits for `count` more such calls. They show that the controller has had its chance to do something else.
     pub(crate) async fn more(&self, count: usize, calls: Match) -> Result<()> {
-        let wanted = self.google.front.count(calls.clone()) + count;
-        eventually(&format!("{count} more calls"), async || {
-            ensure!(self.google.front.count(calls.clone()) >= wanted, "too few have come");
-            Ok(())
-        })
-        .await
+        more_calls(&self.google.front, count, calls).await
     }
 
     /// Waits until a whole pass over the instance has begun and ended.

@@ -6,7 +6,7 @@ use sluice_testbed::{Cluster, Credential, OidcIssuer, User, eventually};
 
 use super::{Far, Tenant, config_map, core};
 use crate::support::kinds::{GKE, SECRET};
-use crate::support::{Object, Scene, text};
+use crate::support::{Object, Scene, user_of};
 
 const OWNER: &str = "system:serviceaccount:sluice-system:sluice-owner";
 
@@ -15,9 +15,7 @@ async fn kubeconfig(secret: &Object) -> Result<Value> {
 }
 
 async fn whoami(server: &Cluster, secret: &Object) -> Result<String> {
-    let token = Credential::Token(text(&kubeconfig(secret).await?["users"][0]["user"]["token"]).to_owned());
-    let review = server.endpoint.client(&token).post("/apis/authentication.k8s.io/v1/selfsubjectreviews");
-    Ok(text(&review.json(&json!({})).send().await?.success()?.json()?["status"]["userInfo"]["username"]).to_owned())
+    user_of(&server.endpoint, &kubeconfig(secret).await?).await
 }
 
 /// The cluster is its own, since it revokes the token. It takes an issuer's tokens, which can be of any age.

@@ -25,6 +25,7 @@ pub(super) struct State {
     pub(super) server: Option<Endpoint>,
     pub(super) keeps_creating: bool,
     pub(super) creating: HashSet<String>,
+    pub(super) failed: HashSet<String>,
     pub(super) passwords: HashMap<String, Vec<String>>,
     /// The changes to each cluster that moto cannot make.
     pub(super) clusters: HashMap<String, Value>,
@@ -77,6 +78,8 @@ impl Account {
             state.creating.insert(name);
         } else if call.action.starts_with("Describe") && state.is_creating(&name) {
             answer.body = answer.body.replace("Status>available<", "Status>creating<");
+        } else if state.failed.contains(&name) {
+            answer.body = answer.body.replace("Status>available<", "Status>failed<");
         }
         Ok(answer)
     }

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use super::{Aws, Boto};
 use crate::body;
 use crate::client::exchange_once;
-use crate::cloud::{Answer, Call};
+use crate::cloud::{Answer, Call, start_apart};
 use crate::endpoint::{Port, loopback};
 use crate::process::{Process, Scratch};
 use crate::tools::Tools;
@@ -80,12 +80,8 @@ impl Emulator {
 
 /// Of the shared emulator that has this service. moto never finishes deleting a replication group.
 pub(super) async fn port_of(service: &str) -> Result<u16> {
-    /// On a runtime of its own, since the one that first needs it may end meanwhile.
-    fn apart(start: impl Future<Output = Result<Emulator>>) -> Result<Emulator> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(start)
-    }
-    static MOTO: LazyLock<Result<Emulator>> = LazyLock::new(|| apart(async { Ok(Moto::start().await?.0) }));
-    static MINISTACK: LazyLock<Result<Emulator>> = LazyLock::new(|| apart(Emulator::ministack()));
+    static MOTO: LazyLock<Result<Emulator>> = LazyLock::new(|| start_apart(async { Ok(Moto::start().await?.0) }));
+    static MINISTACK: LazyLock<Result<Emulator>> = LazyLock::new(|| start_apart(Emulator::ministack()));
     let shared = if matches!(service, "rds" | "elasticache") { &MINISTACK } else { &MOTO };
     let port = || shared.as_ref().map(|it| it.port.number()).map_err(|error| anyhow!("no emulator: {error:#}"));
     spawn_blocking(port).await?

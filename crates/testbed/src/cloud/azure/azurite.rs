@@ -13,7 +13,7 @@ use rustls::crypto::tls13::OkmBlock;
 use super::arm::error;
 use super::services::key;
 use crate::client::Protocol;
-use crate::cloud::{Answer, Call};
+use crate::cloud::{Answer, Call, start_apart};
 use crate::endpoint::{Credential, Endpoint, Port};
 use crate::pki::Authority;
 use crate::process::{Process, Scratch};
@@ -63,15 +63,13 @@ fn hmac(key: &str, text: &str) -> Result<String> {
     Ok(BASE64_STANDARD.encode(suite.hkdf_provider.hmac_sign(&OkmBlock::new(&key), text.as_bytes())))
 }
 
-/// It starts on a runtime of its own, since the one that first needs it may end meanwhile.
 async fn server(account: &str) -> Result<Endpoint> {
     static RUNNING: Mutex<BTreeMap<String, Azurite>> = Mutex::new(BTreeMap::new());
     let account = account.to_owned();
     let find = move || {
         let mut running = RUNNING.lock();
         if !running.contains_key(&account) {
-            let azurite =
-                tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(start(&account))?;
+            let azurite = start_apart(start(&account))?;
             running.insert(account.clone(), azurite);
         }
         Ok(running[&account].endpoint.clone())

@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use super::project::{Project, Served, merge, refusal, require, segment_after};
 use crate::body;
 use crate::client::exchange_once;
-use crate::cloud::{Answer, Call};
+use crate::cloud::{Answer, Call, start_apart};
 use crate::endpoint::loopback;
 use crate::process::{Process, Scratch};
 use crate::reply::Reply;
@@ -90,10 +90,8 @@ async fn send(method: &str, target: &str, body: &str) -> Result<Reply> {
     exchange_once(TcpStream::connect(address).await?, request).await?.finish().await
 }
 
-/// It starts on a runtime of its own, since the one that first needs it may end meanwhile.
 fn shared_port() -> Result<u16> {
-    static SHARED: LazyLock<Result<Drongo>> =
-        LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(start()));
+    static SHARED: LazyLock<Result<Drongo>> = LazyLock::new(|| start_apart(start()));
     SHARED.as_ref().map(|drongo| drongo.port).map_err(|error| anyhow!("cannot start drongo: {error:#}"))
 }
 
