@@ -8,7 +8,7 @@ use sluice_flowcontrol::admission::{self, Facts, Place};
 use sluice_flowcontrol::{RequestInfo, User};
 
 use crate::admission::Case;
-use crate::identity::Impersonated;
+use crate::identity::{Caller, Impersonated};
 
 /// Rules see this much of a user agent.
 const MAX_USER_AGENT: usize = 512;
@@ -24,6 +24,17 @@ pub(crate) struct Asked {
 }
 
 impl Asked {
+    pub(crate) fn new(info: RequestInfo, caller: &Caller, user_agent: Option<&HeaderValue>, source: IpAddr) -> Self {
+        Self {
+            is_aggregator_probe: caller.is_aggregator && !info.is_resource_request(),
+            info,
+            real: caller.real.clone(),
+            impersonated: caller.impersonated.clone(),
+            user_agent: user_agent.map(clip_user_agent),
+            source,
+        }
+    }
+
     /// The identity that is classified.
     pub(crate) fn user(&self) -> &User {
         self.impersonated.as_ref().filter(|it| it.verified).map_or(&self.real, |it| &it.user)

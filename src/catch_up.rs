@@ -7,18 +7,19 @@ use tokio::time::Instant;
 /// A replay is over when less than this arrives in a window. Mere silence would never come on a busy resource.
 const QUIET_BYTES: u64 = 8 * 1024;
 /// The window is half of the replay so far, within these bounds, so that a pause in a long one is not its end.
-const WINDOW: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(200)];
+const MIN_WINDOW: Duration = Duration::from_millis(20);
+const MAX_WINDOW: Duration = Duration::from_millis(200);
 const MAX_REPLAY: Duration = Duration::from_secs(5);
 
-pub(crate) struct Replay {
+pub(crate) struct CatchUp {
     began: Instant,
     window_ends: Instant,
     received_before: u64,
 }
 
-impl Replay {
+impl CatchUp {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { began: now, window_ends: now + WINDOW[0], received_before: 0 }
+        Self { began: now, window_ends: now + MIN_WINDOW, received_before: 0 }
     }
 
     pub(crate) fn is_out_of_time(&self, now: Instant) -> bool {
@@ -32,7 +33,7 @@ impl Replay {
             if self.is_out_of_time(now) || !held_up && received - self.received_before < QUIET_BYTES {
                 return None;
             }
-            self.window_ends = now + (elapsed / 2).clamp(WINDOW[0], WINDOW[1]);
+            self.window_ends = now + (elapsed / 2).clamp(MIN_WINDOW, MAX_WINDOW);
             self.received_before = received;
         }
         Some(self.window_ends)
@@ -46,8 +47,8 @@ mod tests {
     /// How long a replay is taken to last, given the bytes that have arrived by each millisecond.
     fn length(received_by: impl Fn(u64) -> u64) -> u128 {
         let start = Instant::now();
-        let (mut replay, mut now) = (Replay::new(start), start);
-        while let Some(next) = replay.goes_on(received_by((now - start).as_millis() as u64), false, now) {
+        let (mut catch_up, mut now) = (CatchUp::new(start), start);
+        while let Some(next) = catch_up.goes_on(received_by((now - start).as_millis() as u64), false, now) {
             now = next;
         }
         (now - start).as_millis()

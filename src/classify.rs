@@ -92,6 +92,10 @@ impl Classified {
         &self.classifier.classes[self.class]
     }
 
+    pub(crate) fn is_under(&self, classifier: &Arc<Classifier>) -> bool {
+        Arc::ptr_eq(&self.classifier, classifier)
+    }
+
     pub(crate) fn is_exempt(&self) -> bool {
         self.matched().exempt
     }

@@ -12,6 +12,7 @@ use kube::client::Body;
 use kube::{Api, Client};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::error::Elapsed;
 use tower::BoxError;
 
 use crate::upstream::{Call, Credential, OWN_AGENT, Route, Upstream, Wire};
@@ -50,6 +51,22 @@ pub(crate) enum CallError {
     Failed(String),
 }
 
+impl From<kube::Error> for CallError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            kube::Error::Service(error) => Self::Failed(error.to_string()),
+            error => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<Elapsed> for CallError {
+    fn from(_: Elapsed) -> Self {
+        Self::Failed("the API server did not answer in time".into())
+    }
+}
+
 impl CallError {
     pub(crate) fn code(&self) -> Option<u16> {
         match self {
@@ -60,13 +77,7 @@ impl CallError {
 }
 
 pub(crate) async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, CallError> {
-    match tokio::time::timeout(CALL_TIMEOUT, request).await {
-        Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => Err(CallError::Refused { code: status.code, message: status.message }),
-        Ok(Err(kube::Error::Service(error))) => Err(CallError::Failed(error.to_string())),
-        Ok(Err(error)) => Err(CallError::Failed(error.to_string())),
-        Err(_) => Err(CallError::Failed("the API server did not answer in time".into())),
-    }
+    Ok(tokio::time::timeout(CALL_TIMEOUT, request).await??)
 }
 
 /// Submits a review and returns it with the server's verdict.

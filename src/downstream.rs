@@ -4,6 +4,7 @@
 //! worker that had the fewest when it came, so a request crosses threads only when it has waited in a queue.
 
 mod door;
+mod handshakes;
 mod http1;
 mod http2;
 mod proxy_protocol;

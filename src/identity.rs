@@ -6,6 +6,7 @@
 mod certificate;
 mod front_proxy;
 mod impersonation;
+mod permissions;
 mod probe;
 mod shield;
 mod token;
@@ -19,7 +20,7 @@ use http::header::AUTHORIZATION;
 use rustls::pki_types::CertificateDer;
 use sluice_flowcontrol::User;
 
-use self::certificate::{CREDENTIAL_ID, Certificate};
+use self::certificate::Certificate;
 pub(crate) use self::front_proxy::FrontProxies;
 use self::impersonation::{Impersonations, REAL_USER};
 pub(crate) use self::probe::Proxy;
@@ -28,7 +29,7 @@ use self::token::{LastToken, Review, Tokens};
 pub(crate) use self::trust::{Authorities, Trust};
 pub(crate) use self::wire::hide_token_protocol;
 use self::wire::{Carrier, IMPERSONATE, REMOTE};
-use crate::cluster::{self, Permission};
+use crate::cluster::Permission;
 use crate::headers;
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
@@ -237,30 +238,6 @@ impl Identity {
     }
 
     pub(crate) fn permissions(&self) -> Vec<Permission> {
-        permissions(self.trust.credential() == Credential::Own)
+        permissions::needed(self.trust.credential() == Credential::Own)
     }
-}
-
-fn permissions(impersonates: bool) -> Vec<Permission> {
-    let permission = |verb, group, resource: &str, needed_for| Permission {
-        attributes: cluster::attributes(verb, group, resource),
-        needed_for,
-    };
-    let mut config_map = permission("get", "", "configmaps", "learning the cluster's client CA and identity headers");
-    config_map.attributes.namespace = Some(trust::NAMESPACE.to_owned());
-    config_map.attributes.name = Some(trust::CONFIG_MAP.to_owned());
-    let mut permissions = vec![
-        permission("create", "authentication.k8s.io", "tokenreviews", "serving callers with tokens"),
-        permission("create", "authorization.k8s.io", "subjectaccessreviews", "classifying callers who impersonate"),
-        config_map,
-    ];
-    if impersonates {
-        let purpose = "serving callers with client certificates, unless --proxy-client-cert-file is set";
-        let extras = [CREDENTIAL_ID, REAL_USER].map(|key| format!("userextras/{key}"));
-        let core = ["users", "groups", "serviceaccounts"].map(|resource| ("", resource));
-        let others = ["uids", &extras[0], &extras[1]].map(|resource| ("authentication.k8s.io", resource));
-        let all = core.into_iter().chain(others);
-        permissions.extend(all.map(|(group, resource)| permission("impersonate", group, resource, purpose)));
-    }
-    permissions
 }

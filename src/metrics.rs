@@ -1,6 +1,8 @@
 //! Prometheus metrics. The policy bounds the number of series, and `--metrics-top-users` those that name a caller.
 
+mod credentials;
 mod flow_control;
+mod reloads;
 mod rules;
 mod top_users;
 mod upstream;
@@ -11,12 +13,14 @@ use http::StatusCode;
 use prometheus::core::Collector;
 use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
+pub(crate) use self::credentials::CredentialMetrics;
 pub(crate) use self::flow_control::ClassMetrics;
 use self::flow_control::FlowControlMetrics;
+use self::reloads::ReloadMetrics;
 use self::rules::AllRuleMetrics;
 pub(crate) use self::rules::{Outcome, RuleMetrics};
 use self::top_users::TopUsers;
-pub(crate) use self::upstream::{CredentialMetrics, UpstreamMetrics};
+pub(crate) use self::upstream::UpstreamMetrics;
 use crate::queue::Queues;
 use crate::upstream::Upstream;
 use crate::usage::Accounts;
@@ -41,44 +45,6 @@ pub(crate) struct Metrics {
     pub(crate) config: ReloadMetrics,
 }
 
-#[derive(Clone)]
-pub(crate) struct ReloadMetrics {
-    reloads: IntCounterVec,
-    last_successful: IntGauge,
-}
-
-impl ReloadMetrics {
-    fn new(registry: &Registry, what: &str) -> Self {
-        let reloads = Opts::new(format!("sluice_{what}_reloads_total"), format!("Reloads of the {what}, by result."));
-        let last = format!("sluice_{what}_last_reload_successful");
-        let metrics = Self {
-            reloads: register(registry, IntCounterVec::new(reloads, &["result"])),
-            last_successful: register(
-                registry,
-                IntGauge::new(last, format!("0 while an older version of the {what} stays in force.")),
-            ),
-        };
-        metrics.last_successful.set(1);
-        for result in ["success", "failure"] {
-            metrics.reloads.with_label_values(&[result]);
-        }
-        metrics
-    }
-
-    pub(crate) fn record(&self, success: bool) {
-        self.count(success);
-        self.set_current(success);
-    }
-
-    pub(crate) fn set_current(&self, current: bool) {
-        self.last_successful.set(current.into());
-    }
-
-    pub(crate) fn count(&self, success: bool) {
-        self.reloads.with_label_values(&[if success { "success" } else { "failure" }]).inc();
-    }
-}
-
 fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> C {
     let metric = metric.expect("metric names are valid");
     registry.register(Box::new(metric.clone())).expect("metric names are unique");
@@ -97,7 +63,6 @@ impl Metrics {
         let counters = |name, help, label| register(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
         let build = Opts::new("sluice_build_info", "Always 1.").const_label("version", env!("CARGO_PKG_VERSION"));
         register(&registry, IntGauge::with_opts(build)).set(1);
-        let credentials = CredentialMetrics::new(&registry);
         Self {
             flow_control: FlowControlMetrics::new(&registry),
             rules: AllRuleMetrics::new(&registry),
@@ -112,8 +77,8 @@ impl Metrics {
                 "sluice_client_connections",
                 "Open connections from clients, apart from tunnels.",
             ),
-            upstream: UpstreamMetrics::new(&registry, credentials.clone()),
-            credentials,
+            upstream: UpstreamMetrics::new(&registry),
+            credentials: CredentialMetrics::new(&registry),
             open_streams: gauge(
                 "sluice_open_streams",
                 "Watches, logs, tunnels, and requests that wait for their client.",

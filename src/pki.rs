@@ -13,11 +13,12 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::pki_types::CertificateDer;
 use time::{Duration, OffsetDateTime};
 use x509_parser::extensions::GeneralName;
-use x509_parser::pem::Pem;
 
 use self::signer::Signer;
+use crate::tls;
 
 const AUTHORITY_LIFE: Duration = Duration::days(3650);
 const LEAF_LIFE: Duration = Duration::days(365);
@@ -101,8 +102,8 @@ impl Authority {
 
 /// The host names and addresses for which the first certificate in a file is valid.
 pub(crate) fn names_in(path: &Path) -> anyhow::Result<Vec<String>> {
-    let blocks = read_certificates(path)?;
-    let certificate = blocks[0].parse_x509()?;
+    let chain = read_certificates(path)?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(&chain[0])?;
     let name = |name: &GeneralName<'_>| match *name {
         GeneralName::DNSName(name) => Some(name.to_owned()),
         GeneralName::IPAddress(bytes) => {
@@ -117,12 +118,8 @@ pub(crate) fn names_in(path: &Path) -> anyhow::Result<Vec<String>> {
     Ok(names)
 }
 
-/// At least one.
-fn read_certificates(path: &Path) -> anyhow::Result<Vec<Pem>> {
-    let mut blocks = Pem::iter_from_buffer(&fs::read(path)?).collect::<Result<Vec<_>, _>>()?;
-    blocks.retain(|block| block.label == "CERTIFICATE");
-    ensure!(!blocks.is_empty(), "holds no PEM certificate");
-    Ok(blocks)
+fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    tls::parse_certificates(&fs::read(path)?)
 }
 
 fn params(common_name: &str, hosts: Vec<String>, life: Duration) -> anyhow::Result<CertificateParams> {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use crate::access_log::Record;
 use crate::alarm::Alarm;
 use crate::budget::{Budget, Claim};
-use crate::catch_up::Replay;
+use crate::catch_up::CatchUp;
 use crate::hold::Hold;
 use crate::transfer::{Inflow, Outflow, Progress};
 use crate::upstream::{Server, Upload};
@@ -33,7 +33,7 @@ pub(crate) enum Kind {
     /// It ends by itself, and soon.
     Ordinary,
     /// A watch that begins with the current state. The server sends the headers first, so its work is still to come.
-    Replay,
+    CatchUp,
     /// It may be quiet for any length of time.
     Stream,
 }
@@ -51,7 +51,7 @@ pub(crate) struct Relay {
     received_at: Instant,
     /// When the client last took data, or when data began to wait for it.
     sent_at: Instant,
-    replay: Option<Box<Replay>>,
+    catch_up: Option<Box<CatchUp>>,
     read_ahead: Claim,
 }
 
@@ -79,7 +79,7 @@ impl Relay {
             seen: Progress::default(),
             received_at: now,
             sent_at: now,
-            replay: (kind == Kind::Replay).then(|| Box::new(Replay::new(now))),
+            catch_up: (kind == Kind::CatchUp).then(|| Box::new(CatchUp::new(now))),
             read_ahead: READ_AHEAD.claim(0),
         }
     }
@@ -90,7 +90,7 @@ impl Relay {
 
     /// Ends a watch as its server would, if possible between two events.
     pub(crate) async fn wind_up(&mut self) {
-        let (began, pause) = (Instant::now(), if self.kind == Kind::Replay { LONG_PAUSE } else { PAUSE });
+        let (began, pause) = (Instant::now(), if self.kind == Kind::CatchUp { LONG_PAUSE } else { PAUSE });
         let is_paused = |relay: &Self| relay.received_at.elapsed() >= pause && relay.body.buffered() == 0;
         while !is_paused(self) && began.elapsed() < MAX_WAIT_FOR_PAUSE {
             if timeout(PAUSE, &mut *self).await.is_ok() {
@@ -98,7 +98,7 @@ impl Relay {
             }
         }
         // The state is replayed in no order of versions, so a client that resumed from the middle would miss objects.
-        if self.kind == Kind::Stream || self.replay.is_none() && is_paused(self) {
+        if self.kind == Kind::Stream || self.catch_up.is_none() && is_paused(self) {
             self.body.end_here();
             self.await;
         }
@@ -106,7 +106,7 @@ impl Relay {
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<Poll<()>, CutOff> {
         Upload::advance(&mut self.upload, cx).map_err(|_| CutOff)?;
-        let finite = self.kind == Kind::Ordinary || self.replay.is_some();
+        let finite = self.kind == Kind::Ordinary || self.catch_up.is_some();
         let ahead = if finite && !READ_AHEAD.is_spent() { MAX_READ_AHEAD } else { 0 };
         let poured = self.body.poll_pour(cx, &mut self.outflow, ahead);
         let now = Instant::now();
@@ -124,7 +124,7 @@ impl Relay {
         }
         let deadlines = [
             self.hold.track_stall(stalled, now).map_err(|_| CutOff)?,
-            self.watch_replay(stalled, now),
+            self.watch_catch_up(stalled, now),
             self.watch_client(now)?,
             self.watch_server(stalled, now)?,
         ];
@@ -147,11 +147,11 @@ impl Relay {
         self.seen = progress;
     }
 
-    fn watch_replay(&mut self, stalled: bool, now: Instant) -> Option<Instant> {
-        if let Some(next) = self.replay.as_mut()?.goes_on(self.seen.received, stalled, now) {
+    fn watch_catch_up(&mut self, stalled: bool, now: Instant) -> Option<Instant> {
+        if let Some(next) = self.catch_up.as_mut()?.goes_on(self.seen.received, stalled, now) {
             return Some(next);
         }
-        if self.replay.take().is_some_and(|replay| !replay.is_out_of_time(now)) {
+        if self.catch_up.take().is_some_and(|catch_up| !catch_up.is_out_of_time(now)) {
             self.kind = Kind::Stream;
         }
         self.hold.report(|ending| ending.excused += now - self.received_at);

@@ -91,6 +91,14 @@ impl Reading {
         self.expires(credential, tls::bundle_expiry(verifier.authorities()));
         Ok(verifier)
     }
+
+    fn conclude(self, succeeded: bool, metrics: &CredentialMetrics) -> Load {
+        if succeeded {
+            self.expiries.iter().for_each(|&(credential, at)| metrics.expires(credential, at));
+        }
+        let pause = if succeeded { self.renewal } else { Some(RETRY) };
+        Load { changes: Changes::since(self.files), due: pause.map(|pause| Instant::now() + pause), failed: !succeeded }
+    }
 }
 
 type Reload = Box<dyn Fn(&mut Reading) -> anyhow::Result<()> + Send>;
@@ -98,9 +106,23 @@ type Reload = Box<dyn Fn(&mut Reading) -> anyhow::Result<()> + Send>;
 struct Source {
     what: &'static str,
     reload: Reload,
+    last: Load,
+}
+
+/// How a load went, and what calls for the next.
+struct Load {
     changes: Changes,
     due: Option<Instant>,
     failed: bool,
+}
+
+impl Load {
+    fn is_outdated(&mut self, asked: bool) -> bool {
+        // Loading what has not changed would retire connections for nothing.
+        asked && (self.failed || self.changes.have_begun())
+            || self.changes.have_settled()
+            || self.due.is_some_and(|due| due <= Instant::now())
+    }
 }
 
 pub(crate) struct Rotation {
@@ -123,9 +145,7 @@ impl Rotation {
         let current = Current::<T>::new(load(&mut reading)?);
         let target = current.clone();
         let reload = Box::new(move |reading: &mut Reading| load(reading).map(|value| target.set(value)));
-        reading.expiries.iter().for_each(|&(credential, at)| self.metrics.expires(credential, at));
-        let due = reading.renewal.map(|pause| Instant::now() + pause);
-        self.sources.push(Source { what, reload, changes: Changes::since(reading.files), due, failed: false });
+        self.sources.push(Source { what, reload, last: reading.conclude(true, &self.metrics) });
         Ok(current)
     }
 
@@ -139,12 +159,10 @@ impl Rotation {
     fn look(mut self, asked: bool) -> Self {
         for index in 0..self.sources.len() {
             let source = &mut self.sources[index];
-            // Loading what has not changed would retire connections for nothing.
-            let is_asked = asked && (source.failed || source.changes.have_begun());
-            if is_asked || source.changes.have_settled() || source.due.is_some_and(|due| due <= Instant::now()) {
+            if source.last.is_outdated(asked) {
                 source.load(&self.metrics);
-                self.metrics.reloads.count(!source.failed);
-                self.metrics.reloads.set_current(self.sources.iter().all(|source| !source.failed));
+                self.metrics.reloads.count(!source.last.failed);
+                self.metrics.reloads.set_current(self.sources.iter().all(|source| !source.last.failed));
             }
         }
         self
@@ -155,14 +173,9 @@ impl Source {
     fn load(&mut self, metrics: &CredentialMetrics) {
         let mut reading = Reading::default();
         let result = (self.reload)(&mut reading);
-        self.changes = Changes::since(reading.files);
-        self.failed = result.is_err();
-        self.due = if self.failed { Some(RETRY) } else { reading.renewal }.map(|pause| Instant::now() + pause);
+        self.last = reading.conclude(result.is_ok(), metrics);
         match result {
-            Ok(()) => {
-                reading.expiries.iter().for_each(|&(credential, at)| metrics.expires(credential, at));
-                tracing::info!(what = self.what, "credentials loaded");
-            }
+            Ok(()) => tracing::info!(what = self.what, "credentials loaded"),
             Err(error) => {
                 let error = format!("{error:#}");
                 tracing::error!(what = self.what, error, "credentials rejected, keeping the last good ones");

@@ -1,11 +1,11 @@
 //! The settings of `sluice serve`. Each is a flag, a `SLUICE_*` variable and a key of the `--config` file.
 
 mod file;
+mod values;
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs as _};
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
@@ -14,6 +14,7 @@ use clap::{ArgMatches, CommandFactory as _, FromArgMatches as _, ValueEnum, valu
 use ipnet::IpNet;
 use sluice_flowcontrol::scheduler::Seats;
 
+use self::values::{Total, address, network, pause, seats, timeout};
 use crate::commands::Cli;
 use crate::upstream::Address;
 
@@ -151,20 +152,6 @@ pub(crate) struct Settings {
     pub(crate) log_level: tracing::Level,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Total {
-    Auto,
-    Fixed(u32),
-}
-
-impl FromStr for Total {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text == "auto" { Ok(Self::Auto) } else { seats(text).map(Self::Fixed).map_err(|error| error + ", or auto") }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum FlowControl {
     /// Queue fairly, and refuse what does not fit
@@ -239,33 +226,4 @@ impl Settings {
             Total::Fixed(seats) => Seats::Fixed(seats),
         }
     }
-}
-
-/// As in Go, `:8443` means every interface.
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
-    let first = full.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-    first.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:8443".to_owned())
-}
-
-fn network(text: &str) -> Result<IpNet, String> {
-    let text = text.trim();
-    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    network.map_err(|_| "expected an address or a network, such as 192.0.2.0/24".to_owned())
-}
-
-fn seats(text: &str) -> Result<u32, String> {
-    let seats = text.parse().ok().filter(|seats| (1..=1_000_000).contains(seats));
-    seats.ok_or_else(|| "expected a number from 1 to 1000000".to_owned())
-}
-
-fn pause(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (duration <= Duration::from_secs(3600)).then_some(duration).ok_or_else(|| "expected at most 1h".to_owned())
-}
-
-fn timeout(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let sensible = (Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&duration);
-    sensible.then_some(duration).ok_or_else(|| "expected between 100ms and 24h".to_owned())
 }

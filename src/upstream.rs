@@ -1,9 +1,11 @@
 //! Sends requests to the API servers, each to the least loaded of those that are ready.
 
+mod call;
 mod connect;
 mod credentials;
 mod health;
 mod lane;
+mod probe;
 mod roster;
 mod server;
 
@@ -17,14 +19,14 @@ use http::{HeaderMap, HeaderValue, Request, Response, request};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::call::{Call, Upload};
 pub(crate) use self::connect::Address;
 pub(crate) use self::credentials::{Access, Credential, Credentials, ProxyCertificate};
 pub(crate) use self::health::State;
 pub(crate) use self::lane::Lease;
-use self::lane::PendingHead;
 pub(crate) use self::server::Server;
 use crate::metrics::UpstreamMetrics;
-use crate::transfer::{Broken, Inflow, Outflow};
+use crate::transfer::Inflow;
 
 pub(crate) const OWN_AGENT: HeaderValue = HeaderValue::from_static(concat!("sluice/", env!("CARGO_PKG_VERSION")));
 /// Names this process, so that it knows its own requests if they come back to it.
@@ -78,6 +80,12 @@ pub(crate) struct Route {
     pub(crate) stream: bool,
 }
 
+impl Route {
+    fn may_repeat(self, error: &UpstreamError) -> bool {
+        matches!(error, UpstreamError::Unprocessed(_)) || self.repeatable && matches!(error, UpstreamError::Lost(_))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wire {
     /// HTTP/2 beside other requests, if the server offers it.
@@ -87,43 +95,6 @@ pub(crate) enum Wire {
     Http1,
     /// A new HTTP/1.1 connection that serves nothing else.
     Dedicated,
-}
-
-/// A request body that is still on its way.
-pub(crate) struct Upload {
-    pub(crate) body: Inflow,
-    outflow: Outflow,
-}
-
-impl Upload {
-    /// Sends what can be sent, and takes the upload out of `slot` once it is over. Returns its bytes so far.
-    pub(crate) fn advance(slot: &mut Option<Box<Self>>, cx: &mut Context<'_>) -> Result<u64, UpstreamError> {
-        let Some(upload) = slot else { return Ok(0) };
-        let poured = upload.body.poll_pour(cx, &mut upload.outflow, 0);
-        let bytes = upload.body.progress().received;
-        match poured {
-            Poll::Ready(Err(Broken::Sender)) => return Err(UpstreamError::Upload),
-            // A server that stops reading has usually answered already, and that answer is what the caller needs.
-            Poll::Ready(_) => *slot = None,
-            Poll::Pending => {}
-        }
-        Ok(bytes)
-    }
-}
-
-/// A request that has been sent. Dropping it cancels the request.
-pub(crate) struct Call {
-    head: PendingHead,
-    pub(crate) upload: Option<Box<Upload>>,
-    /// How much of the request's body has come so far.
-    pub(crate) uploaded: u64,
-}
-
-impl Call {
-    pub(crate) fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<Inflow>, UpstreamError>> {
-        self.uploaded = self.uploaded.max(Upload::advance(&mut self.upload, cx)?);
-        self.head.poll(cx)
-    }
 }
 
 /// Whether this very gateway sent the request.
@@ -181,28 +152,26 @@ impl Upstream {
         let (mut tried, mut unreached) = (Vec::new(), 0);
         loop {
             let (server, choices) = self.choose(route, &tried);
-            let linked = tokio::select! {
-                biased;
-                linked = self.link(&server, route) => linked,
-                cause = self.given_up(&server), if choices > 1 => Err(UpstreamError::Unprocessed(cause)),
-            };
-            match linked {
+            let has_other = choices > 1;
+            match self.unless_given_up(&server, has_other, self.link(&server, route), UpstreamError::Unprocessed).await
+            {
                 Ok(lease) => {
                     let replica = body.replica();
-                    let result = match lease.start(Request::from_parts(head.clone(), ()), body) {
-                        Ok(mut call) => tokio::select! {
-                            biased;
-                            reply = poll_fn(|cx| wait(&mut call, cx)) => reply.map(|reply| (reply, call.upload)),
-                            cause = self.given_up(&server), if choices > 1 && route.repeatable && replica.is_some() => {
-                                Err(UpstreamError::Lost(cause))
-                            }
-                        },
-                        Err(error) => Err(error),
+                    let attempt = async {
+                        let mut call = lease.start(Request::from_parts(head.clone(), ()), body)?;
+                        Ok((poll_fn(|cx| wait(&mut call, cx)).await?, call.upload))
                     };
-                    let again = result.as_ref().is_err_and(|error| self.may_repeat(&server, route, error));
+                    let may_move = has_other && route.repeatable && replica.is_some();
+                    let error = match self.unless_given_up(&server, may_move, attempt, UpstreamError::Lost).await {
+                        Ok(reply) => return Ok(reply),
+                        Err(error) => error,
+                    };
+                    self.eject_if_broken(&server, route, &error);
                     match replica {
-                        Some(replica) if again && tried.len() + 1 < ATTEMPTS + choices => body = replica,
-                        _ => return result,
+                        Some(replica) if route.may_repeat(&error) && tried.len() + 1 < ATTEMPTS + choices => {
+                            body = replica;
+                        }
+                        _ => return Err(error),
                     }
                 }
                 Err(error) => {
@@ -240,24 +209,37 @@ impl Upstream {
         lane.link(self, server.take(route.stream), route).await
     }
 
-    /// Returns once `server` has gone silent while another has not, which is sooner than its connections would break.
-    async fn given_up(&self, server: &Server) -> String {
+    /// Where the request `may_move`, ends `step` once `server` has gone silent while another has not. That is sooner than
+    /// its connections would break.
+    async fn unless_given_up<T>(
+        &self,
+        server: &Server,
+        may_move: bool,
+        step: impl Future<Output = Result<T, UpstreamError>>,
+        error: fn(String) -> UpstreamError,
+    ) -> Result<T, UpstreamError> {
         let another_answers = || self.servers.load().iter().any(|other| other.state() != State::Unreachable);
-        loop {
-            Box::pin(sleep(roster::PROBE_PERIOD / 2)).await;
-            if server.is_silent() && another_answers() {
-                return format!("{server} stopped answering");
+        let given_up = async {
+            loop {
+                Box::pin(sleep(probe::PERIOD / 2)).await;
+                if server.is_silent() && another_answers() {
+                    return;
+                }
             }
+        };
+        tokio::select! {
+            biased;
+            result = step => result,
+            () = given_up, if may_move => Err(error(format!("{server} stopped answering"))),
         }
     }
 
-    fn may_repeat(&self, server: &Server, route: Route, error: &UpstreamError) -> bool {
-        // Only what no caller can bring about ejects a server. A status does not, nor does a connection that a proxied
-        // Pod may have broken.
+    /// Only what no caller can bring about ejects a server. A status does not, nor does a connection that a proxied Pod
+    /// may have broken.
+    fn eject_if_broken(&self, server: &Server, route: Route, error: &UpstreamError) {
         if let (UpstreamError::Lost(cause), Wire::Shared) = (error, route.wire) {
             self.mark(server, State::Unreachable, cause);
         }
-        matches!(error, UpstreamError::Unprocessed(_)) || route.repeatable && matches!(error, UpstreamError::Lost(_))
     }
 
     fn mark(&self, server: &Server, state: State, cause: &str) {

@@ -2,40 +2,38 @@
 
 mod first_contact;
 mod kubeconfig;
+mod ports;
 mod secrets;
 mod serving_certificate;
 
 use std::io::Write as _;
-use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
 use arc_swap::ArcSwap;
 use sluice_flowcontrol::Policy;
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::spawn_blocking;
 
+use self::ports::Ports;
 use self::secrets::Secrets;
 use crate::access_log::AccessLog;
 use crate::admission::Rules;
 use crate::classify::Classifier;
-use crate::downstream::{self, Door, Entrance, Worker};
 use crate::gateway::{self, Gateway};
 use crate::identity::{Identity, Proxy, Trust};
 use crate::metrics::Metrics;
 use crate::policy::{self, Policies};
 use crate::queue::Queues;
-use crate::rotation::{Current, Rotation};
+use crate::rotation::Rotation;
 use crate::settings::{FlowControl, Settings};
 use crate::shutdown::{self, Shutdown};
 use crate::source::TrustedProxies;
 use crate::streams::Streams;
 use crate::upstream::{Credential, Upstream};
 use crate::usage::Accounts;
-use crate::{admin, cluster, logging, reload, tls, webhook};
+use crate::{admin, cluster, logging, reload};
 
-const MAX_WEBHOOK_CONNECTIONS: u32 = 4096;
 const MAX_DEFAULT_THREADS: usize = 8;
 
 pub(crate) fn run(settings: Settings) -> anyhow::Result<ExitCode> {
@@ -64,31 +62,18 @@ async fn serve(settings: Settings, max_connections: u32) -> anyhow::Result<()> {
     let gateway = build(&settings, &secrets, policy, metrics, threads).await;
     let client = cluster::client(gateway.cluster.clone(), Credential::Own);
 
-    let (listener, listen) = bind("--listen", settings.listen)?;
-    let (admin, admin_listen) = bind("--admin-listen", settings.admin_listen)?;
-    let (balanced, proxy_protocol) = bind_if("--proxy-protocol-listen", settings.proxy_protocol_listen)?;
-    let (reviews, webhook) = bind_if("--webhook-listen", settings.webhook_listen)?;
+    let ports = Ports::bind(&settings)?;
+    let (admin, admin_listen) = ports::bind("--admin-listen", settings.admin_listen)?;
+    let (listen, webhook, proxy_protocol) = (ports.listen, ports.webhook_listen, ports.proxy_protocol_listen);
     first_contact::refuse_own_address(gateway, listen)?;
-
-    let mut listeners = JoinSet::new();
-    let turned_away = &gateway.metrics.rejected_connections;
-    if let Some((listener, tls)) = reviews.zip(secrets.webhook) {
-        if settings.webhook_client_ca_file.is_none() {
-            tracing::warn!(
-                "without --webhook-client-ca-file, anyone who can reach the webhook can spend any user's tokens"
-            );
-        }
-        let door = Door::new(tls, MAX_WEBHOOK_CONNECTIONS, turned_away.clone());
-        listeners.spawn(webhook::serve(gateway, Entrance::direct(door, listener), client.clone()));
+    if webhook.is_some() && settings.webhook_client_ca_file.is_none() {
+        tracing::warn!(
+            "without --webhook-client-ca-file, anyone who can reach the webhook can spend any user's tokens"
+        );
     }
-    let workers: Vec<_> = (1..=threads).map(Worker::start).collect::<anyhow::Result<_>>()?;
-    let tls = Current::new(tls::gateway_config(secrets.serving.pair.clone())?);
-    let door = Door::new(tls, max_connections, turned_away.clone());
-    let balanced = balanced.map(|listener| Entrance::behind(&gateway.trusted_proxies, door.clone(), listener));
-    for entrance in balanced.into_iter().chain([Entrance::direct(door, listener)]) {
-        listeners.spawn(downstream::accept(gateway, entrance, workers.clone()));
-    }
+    let listeners = ports.open(gateway, &secrets, threads, max_connections)?;
 
+    tokio::spawn(secrets.cluster.clone().report_token_expiry(gateway.metrics.credentials.clone()));
     tokio::spawn(gateway.queues.keep_time());
     tokio::spawn(gateway.accounts.keep_history(&gateway.queues));
     tokio::spawn(rotation.follow(more_hangups));
@@ -163,20 +148,4 @@ async fn build(
         cluster,
         metrics,
     }))
-}
-
-fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<(TcpListener, SocketAddr)> {
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        let bound = socket.local_addr()?;
-        // After a restart, every client of the cluster connects at once.
-        std::io::Result::Ok((socket.listen(4096)?, bound))
-    };
-    listen().with_context(|| format!("{flag} {address}"))
-}
-
-fn bind_if(flag: &str, address: Option<SocketAddr>) -> anyhow::Result<(Option<TcpListener>, Option<SocketAddr>)> {
-    Ok(address.map(|address| bind(flag, address)).transpose()?.unzip())
 }

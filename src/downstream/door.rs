@@ -1,20 +1,18 @@
-//! Bounds the connections of some listeners, and those among them that have yet to finish their handshake.
+//! Lets a bounded number of connections in through some listeners, and takes them through their handshake.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
-use parking_lot::Mutex;
+use anyhow::Context as _;
 use prometheus::IntCounter;
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::handshakes::Handshakes;
 use super::{HANDSHAKE_TIMEOUT, proxy_protocol};
 use crate::caps::{Caps, Place};
 use crate::keepalive;
@@ -24,9 +22,7 @@ use crate::source::{Network, TrustedProxies};
 pub(crate) struct Door {
     tls: Arc<Current<ServerConfig>>,
     connections: Arc<Caps>,
-    /// In order of arrival. Dropping one's sender ends it.
-    handshakes: Mutex<(u64, BTreeMap<u64, oneshot::Sender<()>>)>,
-    max_handshakes: usize,
+    handshakes: Handshakes,
     turned_away: IntCounter,
 }
 
@@ -92,8 +88,7 @@ impl Door {
         Arc::new(Self {
             tls,
             connections: Caps::new(max_connections, u32::MAX),
-            handshakes: Mutex::default(),
-            max_handshakes: (max_connections as usize / 2).clamp(1, 4096),
+            handshakes: Handshakes::new(max_connections, turned_away.clone()),
             turned_away,
         })
     }
@@ -102,19 +97,6 @@ impl Door {
     fn place_for(&self, source: Option<IpAddr>) -> Option<Place> {
         let (place, full) = self.connections.count(source.map(Network::of));
         full.inspect(|_| self.turned_away.inc()).is_none().then_some(place)
-    }
-
-    /// Where there are too many the oldest goes. Refusing the newest would let idle sockets lock everybody out.
-    fn begin_handshake(&self) -> (u64, oneshot::Receiver<()>) {
-        let (serial, handshakes) = &mut *self.handshakes.lock();
-        if handshakes.len() >= self.max_handshakes {
-            handshakes.pop_first();
-            self.turned_away.inc();
-        }
-        let (sender, ended) = oneshot::channel();
-        *serial += 1;
-        handshakes.insert(*serial, sender);
-        (*serial, ended)
     }
 }
 
@@ -135,12 +117,6 @@ impl Visitor {
             let tls = TlsAcceptor::from(door.tls.get().clone());
             Ok(Guest { stream: tls.accept(socket).await.context("TLS handshake")?, address, place })
         };
-        let (serial, ended) = door.begin_handshake();
-        let greeted = tokio::select! {
-            greeted = timeout(HANDSHAKE_TIMEOUT, greeting) => greeted,
-            _ = ended => bail!("its TLS handshake was the oldest of too many"),
-        };
-        door.handshakes.lock().1.remove(&serial);
-        greeted?
+        door.handshakes.run(timeout(HANDSHAKE_TIMEOUT, greeting)).await??
     }
 }

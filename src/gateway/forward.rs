@@ -89,7 +89,7 @@ impl Gateway {
             ending.compressed = response.headers().contains_key(CONTENT_ENCODING);
         });
         let kind = match (info.is_watch() && (status.is_success() || switched), info.bypasses_flow_control()) {
-            (true, _) if info.replays_state() => Kind::Replay,
+            (true, _) if info.replays_state() => Kind::CatchUp,
             (false, false) => Kind::Ordinary,
             _ => Kind::Stream,
         };

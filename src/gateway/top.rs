@@ -6,9 +6,7 @@ use http::{HeaderValue, Method, Response, StatusCode, request};
 
 use super::{Gateway, Reply};
 use crate::downstream::Peer;
-use crate::hold::Hold;
 use crate::refusal::Refusal;
-use crate::relay::Kind;
 use crate::source::Network;
 use crate::usage;
 
@@ -29,6 +27,6 @@ impl Gateway {
         let mut response = Response::new(Bytes::from(usage::describe(self).await).into());
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        Ok(Reply { response, upload: None, hold: Hold::new(self, None, Vec::new(), user, true), kind: Kind::Ordinary })
+        Ok(Reply::own(self, response, user, true))
     }
 }

@@ -7,7 +7,7 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::io::InspectReader;
 
-use crate::catch_up::Replay;
+use crate::catch_up::CatchUp;
 use crate::downstream::Responder;
 use crate::hold::Hold;
 use crate::relay::Kind;
@@ -24,9 +24,10 @@ pub(super) async fn run(mut response: Response<Inflow>, mut responder: Responder
     let count = |bytes: &[u8]| _ = received.fetch_add(bytes.len() as u64, Ordering::Relaxed);
     let (mut client, mut server) = (TokioIo::new(client), InspectReader::new(TokioIo::new(server), count));
     let give_seats_back = async {
-        let mut replay = (kind == Kind::Replay).then(|| Replay::new(Instant::now()));
-        let goes_on = |replay: &mut Replay| replay.goes_on(received.load(Ordering::Relaxed), false, Instant::now());
-        while let Some(next) = replay.as_mut().and_then(goes_on) {
+        let mut catch_up = (kind == Kind::CatchUp).then(|| CatchUp::new(Instant::now()));
+        let goes_on =
+            |catch_up: &mut CatchUp| catch_up.goes_on(received.load(Ordering::Relaxed), false, Instant::now());
+        while let Some(next) = catch_up.as_mut().and_then(goes_on) {
             sleep_until(next).await;
         }
         hold.complete(Instant::now());

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Context as _;
 use http::{HeaderMap, HeaderName};
-use percent_encoding::percent_decode_str;
 use sluice_flowcontrol::User;
 
+use super::wire::{add_extra, texts};
 use crate::tls::Verifier;
 
 /// Under these names the aggregator checks an APIService, and fetches its discovery and OpenAPI documents.
@@ -66,21 +66,18 @@ impl IdentityHeaders {
 
     /// As the server reads them. A proxy that names nobody speaks for itself.
     pub(super) fn decode(&self, headers: &HeaderMap) -> Option<User> {
-        let values = |name: &str| -> Vec<String> {
-            headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).collect()
-        };
         let first = |names: &[String]| {
-            names.iter().filter_map(|name| values(name).into_iter().next()).find(|value| !value.is_empty())
+            names.iter().filter_map(|name| texts(headers, name).next()).find(|value| !value.is_empty())
         };
         let mut user = User {
             name: first(&self.user)?,
             uid: first(&self.uid).unwrap_or_default(),
-            groups: self.group.iter().flat_map(|name| values(name)).filter(|group| !group.is_empty()).collect(),
+            groups: self.group.iter().flat_map(|name| texts(headers, name)).filter(|group| !group.is_empty()).collect(),
             ..User::default()
         };
         for name in headers.keys().map(HeaderName::as_str) {
             for key in self.extra.iter().filter_map(|prefix| name.strip_prefix(prefix)) {
-                user.extra.entry(percent_decode_str(key).decode_utf8_lossy().into()).or_default().extend(values(name));
+                add_extra(&mut user, key, texts(headers, name));
             }
         }
         Some(user.with_implied_group())

@@ -58,24 +58,29 @@ impl Family {
         let mut user = User::default();
         for name in headers.keys() {
             let Some(suffix) = name.as_str().strip_prefix(self.0) else { continue };
-            let mut values =
-                headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+            let mut values = texts(headers, name.as_str());
             match suffix {
                 "user" => user.name = values.next().unwrap_or_default(),
                 "uid" => user.uid = values.next().unwrap_or_default(),
                 "group" => user.groups.extend(values),
                 _ => {
                     if let Some(key) = suffix.strip_prefix("extra-") {
-                        user.extra
-                            .entry(percent_decode_str(key).decode_utf8_lossy().into_owned())
-                            .or_default()
-                            .extend(values);
+                        add_extra(&mut user, key, values);
                     }
                 }
             }
         }
         (user != User::default()).then_some(user)
     }
+}
+
+/// The lines of one header.
+pub(super) fn texts<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = String> + use<'a> {
+    headers.get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
+}
+
+pub(super) fn add_extra(user: &mut User, encoded_key: &str, values: impl Iterator<Item = String>) {
+    user.extra.entry(percent_decode_str(encoded_key).decode_utf8_lossy().into_owned()).or_default().extend(values);
 }
 
 /// Capitals are escaped as well, because the server lowers a header's name before it unescapes the key.

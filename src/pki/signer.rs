@@ -3,13 +3,12 @@
 use std::fs;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine as _};
+use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{CertificateParams, Issuer, KeyPair};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject as _;
 use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
-use x509_parser::pem::Pem;
 
 use super::{Files, read_certificates};
 
@@ -27,7 +26,8 @@ impl Signer {
     pub(super) fn read(files: &Files) -> anyhow::Result<Self> {
         let (cert_file, key_file) = (files.cert.display(), files.key.display());
         let blocks = read_certificates(&files.cert).with_context(|| cert_file.to_string())?;
-        let bundle = blocks.iter().map(Pem::parse_x509).collect::<Result<Vec<_>, _>>();
+        let parsed = blocks.iter().map(|der| x509_parser::parse_x509_certificate(der).map(|(_, parsed)| parsed));
+        let bundle = parsed.collect::<Result<Vec<_>, _>>();
         let mut bundle = bundle.with_context(|| cert_file.to_string())?;
         // A renewed authority may still have its old certificate beside it.
         bundle.sort_by_key(|certificate| std::cmp::Reverse(certificate.validity().not_after));
@@ -89,6 +89,6 @@ fn path_to_root<'a, 'der>(
 }
 
 fn to_pem(certificate: &X509Certificate<'_>) -> String {
-    let lines: String = certificate.as_raw().chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+    let config = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    pem::encode_config(&Pem::new("CERTIFICATE", certificate.as_raw()), config)
 }

@@ -99,10 +99,9 @@ impl Follower<'_> {
         let mut events = pin!(watcher(api, watcher::Config::default().timeout(WATCH_SECONDS)));
         let mut next = async || events.next().await.expect("a watcher never ends").map_err(call_error);
 
-        let (mut listed, late) =
-            (Objects::new(), |_| CallError::Failed("the API server did not answer in time".into()));
+        let mut listed = Objects::new();
         loop {
-            match timeout(PAGE_TIMEOUT, next()).await.map_err(late)?? {
+            match timeout(PAGE_TIMEOUT, next()).await?? {
                 Event::InitApply(object) => insert(&mut listed, object),
                 Event::InitDone => break,
                 _ => {}
@@ -179,11 +178,7 @@ fn insert(objects: &mut Objects, mut object: DynamicObject) {
 fn call_error(error: watcher::Error) -> CallError {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => match error {
-            kube::Error::Api(status) => CallError::Refused { code: status.code, message: status.message },
-            kube::Error::Service(error) => CallError::Failed(error.to_string()),
-            error => CallError::Failed(error.to_string()),
-        },
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
         WatchError(status) => CallError::Refused { code: status.code, message: status.message },
         NoResourceVersion => CallError::Failed(error.to_string()),
     }

@@ -1,6 +1,7 @@
 //! What the gateway shows upstream: nothing, its front-proxy certificate, or its own credential.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail};
 use base64::Engine as _;
@@ -15,8 +16,11 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tower::{BoxError, Layer as _, ServiceExt as _};
 
 use super::UpstreamError;
+use crate::metrics::CredentialMetrics;
 use crate::rotation::Current;
 use crate::tls;
+
+const TOKEN_PERIOD: Duration = Duration::from_secs(5);
 
 /// Requests with different credentials never share a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,8 +154,16 @@ impl Credentials {
         Ok(())
     }
 
+    /// kube renews the token by itself, so no reload tells of a new one.
+    pub(crate) async fn report_token_expiry(self, metrics: CredentialMetrics) {
+        loop {
+            metrics.expires("upstream-token", self.token_expiry().await);
+            tokio::time::sleep(TOKEN_PERIOD).await;
+        }
+    }
+
     /// Known where the gateway's own token is a JWT, as a service account's is.
-    pub(super) async fn token_expiry(&self) -> Option<i64> {
+    async fn token_expiry(&self) -> Option<i64> {
         let mut headers = HeaderMap::new();
         self.authorize(&mut headers).await.ok()?;
         let claims =

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use super::connect::{self, Connection, MAX_STREAMS};
 use super::server::{Load, Server};
-use super::{Call, Route, Upload, Upstream, UpstreamError, Wire};
+use super::{Call, Route, Upstream, UpstreamError, Wire};
 use crate::transfer::{self, ChannelBody, Inflow, Outflow};
 
 const MAX_IDLE_HTTP1: usize = 128;
@@ -36,8 +36,9 @@ struct Pooled {
     http2: Vec<Arc<Multiplexed>>,
     idle_http1: Vec<http1::SendRequest<ChannelBody>>,
     lacks_http2: bool,
-    /// How many attempts to connect have failed, and why the last one did.
-    failures: (u64, String),
+    /// Of attempts to connect.
+    failures: u64,
+    last_failure: String,
 }
 
 struct Multiplexed {
@@ -123,7 +124,7 @@ impl Lane {
         let http1_only = route.wire != Wire::Shared;
         let (lacks_http2, failures) = {
             let pooled = self.pooled.lock();
-            (pooled.lacks_http2, pooled.failures.0)
+            (pooled.lacks_http2, pooled.failures)
         };
         let mut turn = None;
         if !http1_only && !lacks_http2 {
@@ -133,8 +134,8 @@ impl Lane {
             }
             let pooled = self.pooled.lock();
             // Those who waited for a failed attempt share its result, or each would sit out a timeout of its own.
-            if pooled.failures.0 != failures {
-                return Err(UpstreamError::Unprocessed(pooled.failures.1.clone()));
+            if pooled.failures != failures {
+                return Err(UpstreamError::Unprocessed(pooled.last_failure.clone()));
             }
             turn.take_if(|_| pooled.lacks_http2);
         }
@@ -143,7 +144,11 @@ impl Lane {
         if !http1_only {
             pooled.lacks_http2 = matches!(opened, Ok(Connection::Http1(_)));
         }
-        let held = match opened.inspect_err(|error| pooled.failures = (pooled.failures.0 + 1, error.to_string()))? {
+        if let Err(error) = &opened {
+            pooled.failures += 1;
+            pooled.last_failure = error.to_string();
+        }
+        let held = match opened? {
             Connection::Http2(sender) => {
                 let connection = Arc::new(Multiplexed { sender: Mutex::new(sender), streams: AtomicUsize::new(1) });
                 pooled.http2.push(connection.clone());
@@ -198,8 +203,7 @@ impl Lease {
                 (PendingReply::Http1(Box::pin(reply)), outflow.map(Outflow::from))
             }
         };
-        let upload = outflow.map(|outflow| Box::new(Upload { body, outflow }));
-        Ok(Call { head: PendingHead { reply, lease: Some(self) }, upload, uploaded: 0 })
+        Ok(Call::new(PendingHead { reply, lease: Some(self) }, outflow.map(|outflow| (body, outflow))))
     }
 
     /// Gives the connection back after a complete reply. Merely dropping a lease closes an HTTP/1.1 connection.

@@ -1,38 +1,28 @@
-//! Keeps the list of servers in step with the configuration and with DNS, and asks each whether it is ready.
+//! Keeps the list of servers in step with the configuration and with DNS.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use http::header::USER_AGENT;
-use http::{Request, StatusCode};
-use http_body_util::{BodyExt as _, Limited};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::timeout;
 
-use super::{Address, Call, Credential, OWN_AGENT, Route, Server, State, Upstream, UpstreamError, Wire};
-use crate::cluster::CONTROL_THREAD;
-use crate::transfer::Inflow;
+use super::{Address, Server, State, Upstream};
 
 const RESOLVE_PERIOD: Duration = Duration::from_secs(5);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
-pub(super) const PROBE_PERIOD: Duration = Duration::from_secs(1);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_PROBE_REPLY: usize = 64 * 1024;
 
 impl Upstream {
-    /// Must run on the control thread. `on_retired` is called when a server has left the list.
+    /// Must run on the control thread, from before the addresses change. `on_retired` is called when a server has left
+    /// the list.
     pub(crate) async fn keep_roster(self: Arc<Self>, on_retired: impl Fn()) {
         let mut addresses = self.addresses.subscribe();
         loop {
-            if self.credentials.has_own() {
-                self.metrics.credentials.expires("upstream-token", self.credentials.token_expiry().await);
-            }
+            let _ = timeout(RESOLVE_PERIOD, addresses.changed()).await;
             // Until it is asked, a server that joins later is not known to be up.
             if self.resolve(State::Unready).await {
                 on_retired();
             }
-            let _ = timeout(RESOLVE_PERIOD, addresses.changed()).await;
         }
     }
 
@@ -65,67 +55,6 @@ impl Upstream {
             server.retire();
         }
         !gone.is_empty()
-    }
-
-    async fn keep_probing(self: Arc<Self>, server: Arc<Server>) {
-        let mut ticks = interval(PROBE_PERIOD);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            ticks.tick().await;
-            if !self.servers.load().iter().any(|listed| Arc::ptr_eq(listed, &server)) {
-                return;
-            }
-            server.close_outdated(&self.credentials);
-            let answer = self.examine(&server).await;
-            server.set_silent(answer.is_err());
-            // A server that has just started refuses everybody until it has read its roles. An extension server is asked
-            // without a credential, and may always refuse.
-            let refuses_us = |status: StatusCode| matches!(status.as_u16(), 401 | 403) && self.credentials.has_own();
-            match answer {
-                Ok(status) if !status.is_server_error() && !refuses_us(status) => self.mark(&server, State::Ready, ""),
-                Ok(status) => self.mark(&server, State::Unready, &format!("/readyz: {status}")),
-                Err(error) => self.mark(&server, State::Unreachable, &error.to_string()),
-            }
-        }
-    }
-
-    /// `/readyz` waits 4 s for a stalled etcd. A page that waits for nothing tells that from a frozen server.
-    async fn examine(&self, server: &Arc<Server>) -> Result<StatusCode, UpstreamError> {
-        let mut is_alive = false;
-        let pulse = async {
-            sleep(PROBE_PERIOD).await;
-            is_alive = self.probe(server, "/livez/ping").await.is_ok();
-            std::future::pending().await
-        };
-        let answer = tokio::select! {
-            answer = timeout(PROBE_TIMEOUT, self.probe(server, "/readyz")) => answer,
-            never = pulse => never,
-        };
-        answer.unwrap_or(if is_alive { Ok(StatusCode::GATEWAY_TIMEOUT) } else { Err(UpstreamError::Silent) })
-    }
-
-    async fn probe(&self, server: &Arc<Server>, path: &'static str) -> Result<StatusCode, UpstreamError> {
-        let (credential, wire) = if self.credentials.has_own() {
-            (Credential::Own, Wire::Shared)
-        } else {
-            (Credential::Anonymous, Wire::Http1)
-        };
-        let route = Route { thread: CONTROL_THREAD, credential, wire, repeatable: true, stream: false };
-        let mut request = Request::get(path).header(USER_AGENT, OWN_AGENT).body(()).expect("it is constant");
-        self.sign(route, request.headers_mut()).await?;
-        let ask = async || {
-            let lease = self.link(server, route).await?;
-            let mut call: Call = lease.start(request.clone(), Inflow::default())?;
-            let (head, body) = std::future::poll_fn(|cx| call.poll_head(cx)).await?.into_parts();
-            // Only so that the connection can be used again.
-            let _ = Limited::new(body, MAX_PROBE_REPLY).collect().await;
-            Ok(head.status)
-        };
-        match ask().await {
-            // The server may just have closed that one connection.
-            Err(_) => ask().await,
-            answered => answered,
-        }
     }
 }
 

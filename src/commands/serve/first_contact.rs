@@ -14,6 +14,8 @@ use crate::refusal::Refusal;
 /// How long start-up waits for the API server before it serves without knowing it.
 const PATIENCE: Duration = Duration::from_secs(3);
 const TRUST_PERIOD: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(5);
 
 /// The plain case. A way back through a balancer shows when our own call arrives with our `Via`.
 pub(super) fn refuse_own_address(gateway: &Gateway, listen: SocketAddr) -> anyhow::Result<()> {
@@ -65,14 +67,14 @@ async fn meet(gateway: &Gateway, client: &kube::Client, needs: &[Permission]) ->
 /// Keeps what certificate callers depend on up to date, and tries sooner while it is not known.
 async fn keep_up(gateway: &Gateway, client: kube::Client, needs: Vec<Permission>, mut last: anyhow::Result<()>) {
     let mut met = last.is_ok();
-    let mut pause = Duration::ZERO;
+    let mut retry = FIRST_RETRY;
     loop {
-        pause = match &last {
-            Ok(()) => TRUST_PERIOD,
+        let pause;
+        (pause, retry) = match &last {
+            Ok(()) => (TRUST_PERIOD, FIRST_RETRY),
             Err(error) => {
                 tracing::warn!(error = format!("{error:#}"), "callers with client certificates may not be served");
-                if pause == TRUST_PERIOD { Duration::ZERO } else { pause * 2 }
-                    .clamp(Duration::from_millis(250), TRUST_PERIOD / 6)
+                (retry, LAST_RETRY.min(retry * 2))
             }
         };
         let _ = timeout(pause, gateway.identity.trust.certificate_changed()).await;

@@ -1,0 +1,55 @@
+//! Certificates and keys in PEM files, and when they expire.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context as _, anyhow, ensure};
+use rustls::pki_types::pem::PemObject as _;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use super::provider;
+
+/// A file together with the flag that named it, as errors should show it.
+#[derive(Clone, Copy)]
+pub(crate) struct FlagPath<'a>(pub(crate) &'static str, pub(crate) &'a Path);
+
+impl fmt::Display for FlagPath<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.0, self.1.display())
+    }
+}
+
+impl FlagPath<'_> {
+    pub(super) fn read(self) -> anyhow::Result<Vec<u8>> {
+        std::fs::read(self.1).with_context(|| self.to_string())
+    }
+}
+
+/// At least one.
+pub(crate) fn parse_certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
+    ensure!(!certificates.is_empty(), "holds no PEM certificate");
+    Ok(certificates)
+}
+
+pub(crate) fn load_pair(cert: FlagPath<'_>, key: FlagPath<'_>) -> anyhow::Result<CertifiedKey> {
+    let chain = parse_certificates(&cert.read()?).with_context(|| cert.to_string())?;
+    // The parser's own message could quote the key.
+    let secret = PrivateKeyDer::from_pem_slice(&key.read()?).map_err(|_| anyhow!("{key}: holds no PEM private key"))?;
+    CertifiedKey::from_der(chain, secret, &provider()).with_context(|| format!("{key} does not go with {cert}"))
+}
+
+/// When the first certificate of a chain expires, in seconds since 1970.
+pub(crate) fn chain_expiry(chain: &[CertificateDer<'_>]) -> Option<i64> {
+    chain.iter().filter_map(expiry).min()
+}
+
+/// When the last authority of a bundle expires. During a rotation it also holds one that is on its way out.
+pub(crate) fn bundle_expiry(bundle: &[CertificateDer<'_>]) -> Option<i64> {
+    bundle.iter().filter_map(expiry).max()
+}
+
+fn expiry(certificate: &CertificateDer<'_>) -> Option<i64> {
+    Some(x509_parser::parse_x509_certificate(certificate).ok()?.1.validity().not_after.timestamp())
+}
