@@ -1,6 +1,6 @@
 # A workload that goes through Sluice on any cluster, with no change to its code. Copy `env`, `volumeMounts` and
 # `volumes` into yours, and put the gateway's CA in its namespace:
-#   kubectl create configmap sluice-ca --from-file=ca.crt
+#   kubectl create configmap sluice-ca --from-file=certs/ca.crt
 apiVersion: apps/v1
 kind: Deployment
 metadata:
