@@ -104,7 +104,7 @@ fn pinned_kubernetes(program: &str) -> Result<PathBuf> {
 fn unpacked_promtool() -> Result<PathBuf> {
     const PROGRAM: &str = "usr/bin/promtool";
     // It has had a package of its own since Debian 13.
-    let unpack = |root: &Path| debian::unpack(&["promtool"], root).or_else(|_| debian::unpack(&["prometheus"], root));
+    let unpack = |root: &Path| debian::unpack_either(["promtool", "prometheus"], root);
     Ok(cache::installed("debian-promtool", PROGRAM, unpack)?.join(PROGRAM))
 }
 
