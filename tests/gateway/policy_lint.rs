@@ -123,10 +123,17 @@ fn built_in_schemas_cast_shadows_but_draw_no_warning() {
 }
 
 #[test]
-fn the_one_shadowed_schema_among_a_thousand_is_found() {
-    let tenant =
-        |n: usize| schema(&format!("t{n}"), 1000 + n, "system", &format!("account=t{}/*", n % 999), EVERYTHING);
-    assert_warns(&String::from_iter((0..1000).map(tenant)), &["t999: never matches"]);
+fn the_one_shadowed_schema_among_thousands_is_found() {
+    let tenant = |n: usize| {
+        let (name, own) = (format!("t{n}"), format!("t{}", n % 9998));
+        // Half of them differ in their subjects, and half in their namespaces.
+        if n.is_multiple_of(2) {
+            schema(&name, 1000 + n / 2, "system", &format!("account={own}/*"), EVERYTHING)
+        } else {
+            schema(&name, 1000 + n / 2, "system", "group=dev", &PODS.replace("a, b", &own))
+        }
+    };
+    assert_warns(&String::from_iter((0..9999).map(tenant)), &["t9998: never matches"]);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 mod condition;
 mod facts;
+mod pattern;
 mod shortcut;
+mod syntax;
 mod variables;
 
 use std::net::IpAddr;
@@ -64,6 +66,13 @@ pub enum Action {
     RateLimit { per_second: f64, burst: u32, by: By },
     PriorityLevel(String),
     Warn(String),
+}
+
+impl Action {
+    /// The name of the level that it sends requests to.
+    pub(crate) fn level(&self) -> Option<&str> {
+        if let Self::PriorityLevel(name) = self { Some(name) } else { None }
+    }
 }
 
 /// What shares one count or one bucket.

@@ -15,7 +15,7 @@ mod user;
 pub use classify::Mismatch;
 pub use flow::{deal, flow_hash};
 pub use policy::{
-    Kind, LevelConfig, LimitResponse, Loaded, Loader, Object, Policy, Problem, Queuing, Schema, Spec, Stored,
+    Kind, LevelConfig, LimitResponse, Loaded, Loader, Object, Policy, Problem, Queuing, Route, Schema, Spec, Stored,
 };
 pub use request::{RequestError, RequestInfo};
 pub use user::{User, service_account};

@@ -2,7 +2,8 @@
 //!
 //! `yaml` builds a tree that remembers lines, and `field` walks it and collects faults. `metadata`, `schema`, `rules`
 //! and `level` decode, default and validate in one pass, and `loader` puts files and built-in objects together.
-//! `stored` reads the objects that an API server holds, and `lint` finds likely mistakes in valid ones.
+//! `stored` reads the objects that an API server holds, and `lint` finds likely mistakes in valid ones. `route` says
+//! where a request goes once the rules have had their say.
 
 mod builtin;
 mod field;
@@ -13,15 +14,16 @@ mod manifest;
 mod metadata;
 mod problem;
 mod request_rule;
+mod route;
 pub(crate) mod rules;
 mod scalar;
 mod schema;
 mod stored;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::admission::{Action, RequestRule, RuleSpec};
+use crate::admission::{RequestRule, RuleSpec};
 use crate::classify::{self, Index, Mismatch};
 use crate::{RequestInfo, User};
 use level::LevelSpec;
@@ -33,6 +35,7 @@ pub use level::{LevelConfig, LimitResponse, Queuing};
 pub use loader::{Loaded, Loader};
 pub use manifest::{Object, Spec};
 pub use problem::Problem;
+pub use route::Route;
 pub use stored::{Kind, Stored};
 
 /// Valid objects by name. The mandatory ones are always among them.
@@ -67,6 +70,8 @@ pub struct Policy {
     schemas: Vec<Schema>,
     levels: Vec<LevelConfig>,
     rules: Vec<RequestRule>,
+    /// The levels that rules send requests to, as sorted indexes into `levels`.
+    detours: Vec<usize>,
     index: Index,
     catch_all: usize,
 }
@@ -79,8 +84,9 @@ impl Policy {
 
     fn compile(specs: Specs) -> Self {
         let levels: Vec<_> = specs.levels.into_iter().map(|(name, spec)| spec.into_config(name)).collect();
+        let find_level = |name: &str| levels.binary_search_by(|level| level.name.as_str().cmp(name)).ok();
         let resolve = |(name, spec): (String, SchemaSpec)| {
-            let level = levels.binary_search_by(|level| level.name.cmp(&spec.level.name)).ok()?;
+            let level = find_level(&spec.level.name)?;
             let shards = matches!(levels[level].response, LimitResponse::Queue(queuing) if queuing.queues > 1);
             let distinguisher = spec.distinguisher_method.filter(|_| shards);
             Some(Schema { name, level, precedence: spec.matching_precedence, distinguisher, rules: spec.rules })
@@ -90,12 +96,11 @@ impl Policy {
         schemas.sort_by_key(|schema| schema.precedence);
         let catch_all = schemas.iter().position(|schema| schema.name == "catch-all").expect("catch-all is mandatory");
         let index = Index::new(schemas.iter().map(|schema| schema.rules.as_slice()));
-        let has_level = |rule: &RequestRule| match &rule.spec.action {
-            Action::PriorityLevel(name) => levels.iter().any(|level| level.name == *name),
-            _ => true,
-        };
-        let rules = specs.rules.into_iter().map(|(name, spec)| RequestRule { name, spec }).filter(has_level).collect();
-        Self { schemas, levels, rules, index, catch_all }
+        let rules = specs.rules.into_iter().map(|(name, spec)| RequestRule { name, spec });
+        let has_level = |rule: &RequestRule| rule.spec.action.level().is_none_or(|name| find_level(name).is_some());
+        let rules: Vec<_> = rules.filter(has_level).collect();
+        let detours: BTreeSet<_> = rules.iter().filter_map(|rule| find_level(rule.spec.action.level()?)).collect();
+        Self { schemas, levels, rules, detours: detours.into_iter().collect(), index, catch_all }
     }
 
     /// In matching order, without those whose level is missing.

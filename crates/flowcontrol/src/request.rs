@@ -219,13 +219,13 @@ impl RequestInfo {
         self.list.limit
     }
 
-    /// Tells the selectors of lists and watches apart. It is 0 only when there is none.
-    pub fn selector_hash(&self) -> u64 {
-        self.list.selector_hash
+    /// Whether a list or watch has a label or field selector.
+    pub(crate) fn has_selector(&self) -> bool {
+        self.list.has_selector
     }
 
     /// Whether the watch cache answers, even when etcd is too old for consistent reads from it.
-    pub fn from_cache(&self) -> bool {
+    pub(crate) fn is_from_cache(&self) -> bool {
         self.list.from_cache
     }
 

@@ -2,18 +2,18 @@
 //!
 //! Three decisions nest: [`shares`] says which priority level gets a free seat, [`level`] which of that level's flows,
 //! and [`flow`] which of that flow's requests. [`cost`] says how many seats a request takes, and [`auto`] how many
-//! there are.
+//! there are. This file takes in what happens to requests; [`dispatch`] and [`adapt`] act on it.
 //!
 //! Every call leaves the scheduler settled: no waiting request could start. Limits therefore need no periodic
 //! recomputation, and a lent seat is back with its owner as soon as it is freed.
 
+mod adapt;
 mod auto;
-mod baseline;
 mod cost;
+mod dispatch;
 mod flow;
 mod level;
 mod report;
-mod round;
 mod shares;
 mod table;
 
@@ -30,10 +30,16 @@ pub use self::level::Tally;
 pub use self::report::{LevelReport, RequestReport};
 pub use self::shares::Limits;
 use self::shares::{Pool, Room};
-use crate::{LevelConfig, LimitResponse};
+use crate::{LevelConfig, LimitResponse, RequestInfo};
 
-/// Seconds beyond three times its usual duration after which a narrow request counts as held up.
-const HELD_UP: f64 = 0.03;
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+/// After how long a waiting request is to [time out](Scheduler::time_out): as on the server, a quarter of the time
+/// that it has in all. `request_timeout` is the server's `--request-timeout`.
+pub fn wait_limit(request: &RequestInfo, request_timeout: Duration) -> Duration {
+    let timeout = request.timeout().map_or(request_timeout, |own| own.min(request_timeout));
+    MAX_WAIT.min(timeout / 4)
+}
 
 /// How many seats the levels share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -315,119 +321,5 @@ impl<T> Scheduler<T> {
         }
         (request.cost, request.state) = (narrow, State::Running(seating));
         self.dispatch(now);
-    }
-
-    /// A leap is called off as soon as it holds up narrow requests. Where the server queues the extra requests, those
-    /// show it long before the wide requests have been timed.
-    fn check_leap(&mut self, now: f64) {
-        let Some(auto) = &mut self.auto else { return };
-        let Some(leapt_at) = auto.leaping_since() else { return };
-        let (mut witnesses, mut held_up) = (0, 0);
-        for (_, request) in &self.requests {
-            if let State::Running(Seating { since, .. }) = request.state
-                && request.cost.is_narrow()
-                && since >= leapt_at
-                && !request.shape.foreign
-                && self.costs.knows(&request.shape)
-            {
-                witnesses += 1;
-                held_up +=
-                    u32::from(now - since > 3.0 * self.costs.estimate(&request.shape, request.flow).seconds + HELD_UP);
-            }
-        }
-        if held_up > 0 && 2 * held_up >= witnesses {
-            auto.call_leap_off(now);
-        }
-    }
-
-    fn adapt(&mut self, now: f64) {
-        let Some(auto) = &mut self.auto else { return };
-        auto.advance(|| self.levels.iter().any(|level| level.wide_running > 0), now);
-        if auto.total() != self.pool.total() {
-            self.pool.resize(auto.total(), &mut self.levels);
-            self.dispatch(now);
-        }
-    }
-
-    fn room(&self, id: usize, cost: Cost, now: f64) -> Room {
-        if self.enforcing { self.pool.room(&self.levels, id, cost, now) } else { Room::Own }
-    }
-
-    fn dispatch(&mut self, now: f64) {
-        while self.waiting > 0 {
-            let Some((waiter, cost, reserved)) = self.next_seated(now).or_else(|| self.next_reserved()) else {
-                return;
-            };
-            let request = &self.requests[waiter.ticket.0];
-            self.levels[request.level].dequeue(request.flow, &waiter, now);
-            self.waiting -= 1;
-            self.start(waiter.ticket, cost, reserved, now);
-            self.decided.push(waiter.ticket);
-        }
-    }
-
-    /// The request whose turn it is, if it fits. If it does not, nobody overtakes it, or wide ones would starve.
-    fn next_seated(&mut self, now: f64) -> Option<(Waiter, Cost, bool)> {
-        let mut first: Option<(f64, bool, Waiter, Cost)> = None;
-        for id in 0..self.levels.len() {
-            let Some(waiter) = self.levels[id].head(now) else { continue };
-            // Its shape may have been learned while it waited.
-            let request = &self.requests[waiter.ticket.0];
-            let cost = self.costs.estimate(&request.shape, request.flow);
-            match self.room(id, cost, now) {
-                Room::Own => return Some((waiter, cost, false)),
-                Room::Shared { rank, fits } if first.is_none_or(|(least, ..)| rank < least) => {
-                    first = Some((rank, fits, waiter, cost));
-                }
-                Room::Shared { .. } | Room::Refusing => {}
-                Room::Capped => self.auto.iter_mut().for_each(|auto| auto.round.capped = true),
-            }
-        }
-        if let (Some(auto), Some((_, false, ..))) = (&mut self.auto, first) {
-            auto.round.pool_bound = true;
-        }
-        first.and_then(|(_, fits, waiter, cost)| fits.then_some((waiter, cost, false)))
-    }
-
-    fn next_reserved(&self) -> Option<(Waiter, Cost, bool)> {
-        let waiter = self.levels.iter().find_map(Level::head_of_reserve)?;
-        Some((waiter, waiter.cost, true))
-    }
-
-    fn start(&mut self, ticket: Ticket, cost: Cost, reserved: bool, now: f64) {
-        let request = &mut self.requests[ticket.0];
-        let overdraft = self.pool.overdraft(&self.levels, request.level, cost);
-        let mark = self.auto.as_mut().map(|auto| auto.add_load(cost.seats.cast_signed(), now)).unwrap_or_default();
-        let seating = Seating { since: now, reserved, overdraft, mark };
-        let level = &mut self.levels[request.level];
-        level.seat(request.flow, cost, seating, now);
-        level.tally.dispatched += 1;
-        request.cost = cost;
-        request.state = State::Running(seating);
-    }
-
-    /// Brings a queue back within its bound. A flow's wide request makes way for its narrow one, so that a client
-    /// which fills its queues with lists can still renew its Lease.
-    fn shed(&mut self, id: usize, flow: u64, newcomer: Waiter, now: f64) {
-        let level = &self.levels[id];
-        if !matches!(level.config.response, LimitResponse::Queue(_)) {
-            self.refuse(newcomer.ticket, Cause::ConcurrencyLimit, now);
-        } else if let Some(wide) = level.displaced_by(flow, &newcomer) {
-            self.refuse(wide, Cause::QueueFull, now);
-            self.decided.push(wide);
-        } else {
-            self.refuse(newcomer.ticket, Cause::QueueFull, now);
-        }
-        self.dispatch(now);
-    }
-
-    fn refuse(&mut self, ticket: Ticket, cause: Cause, now: f64) {
-        let request = &mut self.requests[ticket.0];
-        let State::Waiting(waiter) = request.state else { unreachable!("only waiting requests are refused") };
-        let level = &mut self.levels[request.level];
-        level.dequeue(request.flow, &waiter, now);
-        self.waiting -= 1;
-        let longest = level.refuse(request.flow, cause, now);
-        request.state = State::Refused { cause, retry_after: self.jitter.u32(longest / 2..=longest) };
     }
 }

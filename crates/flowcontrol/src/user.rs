@@ -7,6 +7,8 @@ use crate::names::{is_dns_label, is_dns_subdomain};
 pub(crate) const ANONYMOUS: &str = "system:anonymous";
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 pub(crate) const UNAUTHENTICATED: &str = "system:unauthenticated";
+/// The group of all service accounts. Those of one namespace also have this with `:NAMESPACE` after it.
+pub(crate) const ACCOUNTS: &str = "system:serviceaccounts";
 pub(crate) const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 /// An identity. Classification looks at the name and the groups only.
@@ -37,7 +39,7 @@ impl User {
     /// groups only when none is given.
     pub fn impersonated(name: String, mut groups: Vec<String>) -> Self {
         if let (Some((namespace, _)), true) = (service_account(&name), groups.is_empty()) {
-            groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+            groups = vec![ACCOUNTS.into(), format!("{ACCOUNTS}:{namespace}")];
         }
         Self { name, groups, ..Self::default() }.with_implied_group()
     }

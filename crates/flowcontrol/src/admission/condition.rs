@@ -1,34 +1,26 @@
-//! A rule's CEL condition: what is refused at load, and evaluating the rest.
+//! A rule's CEL condition: compiling it, and evaluating it.
 //!
-//! The CEL crate has no type checker. In its place, names are checked against the syntax tree, and types by running
+//! The CEL crate has no type checker. In its place, [`syntax`] checks the names, and types are checked by running
 //! each boolean part on a sample request.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
-use cel::common::ast::{EntryExpr, Expr, operators};
+use cel::common::ast::{Expr, operators};
 use cel::common::types::{CelBool, CelString};
 use cel::{Context, Env, ExecutionError, IdedExpr, Value};
-use regex::{Regex, RegexBuilder};
 use serde::{Serialize, Serializer};
 
-use super::facts::{FIELDS, request_field};
-use super::shortcut::{self, Shortcut};
+use super::pattern::matches;
+use super::shortcut::Shortcut;
+use super::syntax::{self, MAX_DEPTH};
 use super::variables::Variables;
 use super::{Facts, Place};
-use crate::policy::suggest;
 use crate::{RequestInfo, User};
 
 const MAX_BYTES: usize = 4096;
-const MAX_DEPTH: u16 = 24;
 /// The generated parser takes far more stack for each level than a thread usually has.
 const PARSER_STACK: usize = 256 << 20;
-const MAX_LOOP_LITERAL: usize = 32;
-const MAX_REGEX_BYTES: usize = 1 << 20;
-const CACHED_REGEXES: usize = 1024;
-const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -37,25 +29,6 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     cel::add_member_overload!(env, fn matches: (CelString, CelString) -> Result<CelBool>).expect("declared once");
     Arc::new(env)
 });
-
-fn regex(pattern: &str) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build()
-}
-
-/// The crate's own would compile its pattern on every call.
-fn matches(text: &CelString<'_>, pattern: &CelString<'_>) -> Result<CelBool, ExecutionError> {
-    thread_local!(static COMPILED: RefCell<HashMap<String, Regex>> = RefCell::default());
-    COMPILED.with_borrow_mut(|compiled| {
-        if !compiled.contains_key(pattern.inner()) {
-            if compiled.len() >= CACHED_REGEXES {
-                compiled.clear();
-            }
-            let new = regex(pattern.inner()).map_err(|error| ExecutionError::function_error("matches", error))?;
-            compiled.insert(pattern.inner().to_owned(), new);
-        }
-        Ok(compiled[pattern.inner()].is_match(text.inner()).into())
-    })
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Condition {
@@ -118,7 +91,7 @@ fn parse(source: &str, place: Place) -> Result<IdedExpr, String> {
             Some(error) => format!("does not compile, at {}:{}: {}", error.pos.0, error.pos.1, error.msg),
             None => "does not compile".to_owned(),
         })?;
-    Scope { place, bound: &[], in_loop: false, depth: 0 }.check(&expression)?;
+    syntax::check(&expression, place)?;
     Ok(expression)
 }
 
@@ -156,84 +129,6 @@ fn check_boolean(expression: &IdedExpr, sample: &Facts<'_>) -> Result<(), String
             | FunctionError { .. },
         ) => Ok(()),
         Err(error) => Err(format!("fails on a sample request: {error}")),
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Scope<'a> {
-    place: Place,
-    /// The variables of the comprehension that we are in.
-    bound: &'a [&'a str],
-    in_loop: bool,
-    depth: u16,
-}
-
-impl Scope<'_> {
-    fn check(self, expression: &IdedExpr) -> Result<(), String> {
-        if self.depth > MAX_DEPTH {
-            return Err("is nested too deeply".into());
-        }
-        let inner = Scope { depth: self.depth + 1, ..self };
-        if let Some(name) = shortcut::field_name(expression).filter(|_| !self.bound.contains(&"request")) {
-            return self.check_field(name);
-        }
-        match &expression.expr {
-            Expr::Ident(name) => self.check_variable(name),
-            Expr::Select(select) => inner.check(&select.operand),
-            // Literals cost no fuel, so a loop over one, or that builds one, has to be short.
-            Expr::List(list) if self.in_loop && list.elements.len() > MAX_LOOP_LITERAL => {
-                Err(format!("may have lists of {MAX_LOOP_LITERAL} entries at most in a comprehension"))
-            }
-            Expr::List(list) => list.elements.iter().try_for_each(|element| inner.check(element)),
-            Expr::Map(map) => map.entries.iter().try_for_each(|entry| match &entry.expr {
-                EntryExpr::MapEntry(entry) => inner.check(&entry.key).and_then(|()| inner.check(&entry.value)),
-                EntryExpr::StructField(field) => inner.check(&field.value),
-            }),
-            Expr::Call(call) => {
-                if call.func_name == "matches" {
-                    let pattern =
-                        call.args.last().and_then(shortcut::literal).ok_or("must give matches() a literal pattern")?;
-                    regex(&pattern).map_err(|error| format!("has a bad pattern: {error}"))?;
-                }
-                call.target.as_deref().into_iter().chain(&call.args).try_for_each(|operand| inner.check(operand))
-            }
-            // A chain counts too, since each link can double what the last one made.
-            Expr::Comprehension(_) if self.in_loop => {
-                Err("may not nest or chain all, exists, exists_one, filter and map".into())
-            }
-            Expr::Comprehension(body) => {
-                Scope { in_loop: true, ..inner }.check(&body.iter_range)?;
-                let bound =
-                    [body.iter_var.as_str(), body.accu_var.as_str(), body.iter_var2.as_deref().unwrap_or_default()];
-                let inside = Scope { place: self.place, bound: &bound, in_loop: true, depth: inner.depth };
-                [&body.loop_cond, &body.loop_step, &body.result].into_iter().try_for_each(|part| inside.check(part))
-            }
-            Expr::Struct(_) => Err("may not build messages".into()),
-            Expr::Literal(_) | Expr::Unspecified => Ok(()),
-        }
-    }
-
-    fn check_field(self, name: &str) -> Result<(), String> {
-        match request_field(name) {
-            Some(field) if field.only_at.is_some_and(|place| place != self.place) => {
-                Err(format!("uses request.{name}, which a webhook cannot see"))
-            }
-            Some(_) => Ok(()),
-            None => Err(format!(
-                "uses the unknown field request.{name}; {}",
-                suggest(name, &FIELDS.each_ref().map(|field| field.name))
-            )),
-        }
-    }
-
-    fn check_variable(self, name: &str) -> Result<(), String> {
-        match name {
-            _ if self.bound.contains(&name) || TYPE_NAMES.contains(&name) => Ok(()),
-            "object" | "oldObject" if self.place == Place::Webhook => Ok(()),
-            "object" | "oldObject" => Err(format!("uses {name}, which needs enforcedAt: Webhook")),
-            "request" => Err("may use request only as request.FIELD; every field is always there".into()),
-            _ => Err(format!("uses the unknown variable {name}; a text needs quotes, and a field is request.{name}")),
-        }
     }
 }
 

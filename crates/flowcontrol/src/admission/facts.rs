@@ -81,7 +81,7 @@ pub(super) static FIELDS: [RequestField; 18] = [
     at_gateway("userAgent", |facts| text(facts.user_agent)),
     at_gateway("sourceIP", |facts| Datum::Text(facts.source.to_string().into())),
     at_gateway("limit", |facts| Datum::Number(facts.request.limit().try_into().unwrap_or(i64::MAX))),
-    at_gateway("hasSelector", |facts| Datum::Flag(facts.request.selector_hash() != 0)),
+    at_gateway("hasSelector", |facts| Datum::Flag(facts.request.has_selector())),
     // One object, picked by `metadata.name`, is a bound.
     at_gateway("unbounded", |facts| Datum::Flag(facts.request.is_unbounded() && facts.request.name().is_empty())),
 ];

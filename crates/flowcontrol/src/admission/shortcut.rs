@@ -4,9 +4,10 @@
 //! as in CEL, `false && unknown` is false and `true || unknown` is true.
 
 use cel::IdedExpr;
-use cel::common::ast::{Expr, LiteralValue, operators};
+use cel::common::ast::{Expr, operators};
 
 use super::facts::{Datum, Facts, RequestField, request_field};
+use super::syntax::{field_name, literal};
 
 #[derive(Clone, Debug)]
 pub(super) enum Shortcut {
@@ -84,19 +85,6 @@ impl Shortcut {
     }
 }
 
-/// The NAME of `request.NAME`.
-pub(super) fn field_name(expression: &IdedExpr) -> Option<&str> {
-    let Expr::Select(select) = &expression.expr else { return None };
-    (!select.test && matches!(&select.operand.expr, Expr::Ident(name) if name == "request")).then_some(&select.field)
-}
-
 fn field(expression: &IdedExpr) -> Option<&'static RequestField> {
     request_field(field_name(expression)?)
-}
-
-pub(super) fn literal(expression: &IdedExpr) -> Option<String> {
-    match &expression.expr {
-        Expr::Literal(LiteralValue::String(text)) => Some(text.inner().to_owned()),
-        _ => None,
-    }
 }

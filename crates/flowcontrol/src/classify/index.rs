@@ -11,7 +11,7 @@ use std::array;
 use foldhash::HashMap;
 
 use super::{account_parts, check_target};
-use crate::policy::rules::{Rule, Subject};
+use crate::policy::rules::{NonResourceRule, ResourceRule, Rule, Subject};
 use crate::user::SERVICE_ACCOUNT_PREFIX;
 use crate::{RequestInfo, User};
 
@@ -49,6 +49,35 @@ impl Index {
         };
         id.map(|id| self.rules[id].0)
     }
+
+    /// The position of the first list with a rule that `accepts`, among the rules that could cover all of `entry`.
+    pub(crate) fn first_with_resources(
+        &self,
+        user: &User,
+        entry: &ResourceRule,
+        accepts: impl Fn(&Rule) -> bool,
+    ) -> Option<usize> {
+        let [namespace, resource, api_group, verb] =
+            [&entry.namespaces, &entry.resources, &entry.api_groups, &entry.verbs].map(|values| any_of(values));
+        let keys = [namespace, first_segment(resource), api_group, verb];
+        self.resources.first(user, keys, |id| accepts(&self.rules[id].1)).map(|id| self.rules[id].0)
+    }
+
+    /// As [`Self::first_with_resources`], for URLs.
+    pub(crate) fn first_with_urls(
+        &self,
+        user: &User,
+        entry: &NonResourceRule,
+        accepts: impl Fn(&Rule) -> bool,
+    ) -> Option<usize> {
+        let keys = [url_key(any_of(&entry.urls).trim_end_matches('*')), any_of(&entry.verbs)];
+        self.urls.first(user, keys, |id| accepts(&self.rules[id].1)).map(|id| self.rules[id].0)
+    }
+}
+
+/// Only namespaces can be empty, which leaves the cluster scope, whose key is the empty one.
+fn any_of(values: &[String]) -> &str {
+    values.first().map_or("", String::as_str)
 }
 
 fn resource_keys(rule: &Rule) -> [Vec<&str>; 4] {

@@ -10,7 +10,7 @@ fn some(rng: &mut Rng, choices: &[&'static str]) -> Vec<String> {
     (0..rng.usize(1..3)).map(|_| pick(rng, choices).into()).collect()
 }
 
-fn random_rule(rng: &mut Rng) -> Rule {
+pub(crate) fn random_rule(rng: &mut Rng) -> Rule {
     let subject = |rng: &mut Rng| match rng.u8(..3) {
         0 => Subject::user(pick(rng, &["alice", "bob", "system:serviceaccount:a:x", "*"])),
         1 => Subject::group(pick(rng, &["dev", "ops", "qa", "*"])),

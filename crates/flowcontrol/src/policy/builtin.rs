@@ -7,7 +7,7 @@ use super::level::{LevelSpec, Limited, Queuing, Response, Share};
 use super::rules::{Named, NonResourceRule, ResourceRule, Rule, Subject};
 use super::schema::Distinguisher::{self, ByNamespace, ByUser};
 use super::schema::SchemaSpec;
-use crate::user::{AUTHENTICATED, UNAUTHENTICATED};
+use crate::user::{ACCOUNTS, AUTHENTICATED, UNAUTHENTICATED};
 
 const ALL: &[&str] = &["*"];
 
@@ -41,7 +41,7 @@ pub(super) fn defaults() -> Specs {
     let manager = [Subject::user("system:kube-controller-manager")];
     let scheduler = [Subject::user("system:kube-scheduler")];
     let system_accounts = [Subject::account("kube-system", "*")];
-    let accounts = [Subject::group("system:serviceaccounts")];
+    let accounts = [Subject::group(ACCOUNTS)];
     let leases = |verbs| resources(verbs, "coordination.k8s.io", &["leases"], false);
 
     let probes = rule(&everyone(), vec![], vec![urls(&["get"], &["/healthz", "/readyz", "/livez"])]);

@@ -3,6 +3,7 @@
 //! A doubt needs proof: a cover for a shadowed schema, and a sample request for harm to a lifeline. So some mistakes
 //! go unnoticed, but a sound policy draws no warning.
 
+mod callers;
 mod lifelines;
 mod shadow;
 
@@ -11,7 +12,6 @@ use std::time::SystemTime;
 
 use super::manifest::{LEVEL, RULE, SCHEMA};
 use super::{LevelConfig, LimitResponse, Loaded, Object, Policy, Problem, builtin};
-use crate::admission::Action;
 
 impl Loaded {
     /// Warnings about the input's own objects, in the order read. There are none while it has errors.
@@ -61,7 +61,7 @@ fn shadowed_schemas(policy: &Policy, doubts: &mut Doubts) {
         if !doubts.is_of_input(SCHEMA, &schema.name) || builtin::MANDATORY.schemas.contains_key(&schema.name) {
             continue;
         }
-        let Some(cover) = shadow::cover(schema, &policy.schemas()[..position]) else { continue };
+        let Some(cover) = shadow::cover(policy, position) else { continue };
         let (first, precedence) = (&cover[0].name, cover[0].precedence);
         let others = if cover.len() > 1 { " or another earlier schema" } else { "" };
         let message = format!(
@@ -73,15 +73,11 @@ fn shadowed_schemas(policy: &Policy, doubts: &mut Doubts) {
 }
 
 fn useless_levels(policy: &Policy, doubts: &mut Doubts) {
-    let of_schemas = policy.schemas().iter().map(|schema| &policy.levels()[schema.level].name);
-    let of_rules = policy.rules().iter().filter_map(|rule| match &rule.spec.action {
-        Action::PriorityLevel(name) => Some(name),
-        _ => None,
-    });
-    let used: HashSet<_> = of_schemas.chain(of_rules).collect();
+    let of_schemas = policy.schemas().iter().map(|schema| schema.level);
+    let used: HashSet<usize> = of_schemas.chain(policy.detours.iter().copied()).collect();
     let some_lend = policy.levels().iter().any(|level| level.shares > 0 && level.lendable_percent > 0);
-    for level in policy.levels() {
-        if !used.contains(&level.name) {
+    for (index, level) in policy.levels().iter().enumerate() {
+        if !used.contains(&index) {
             doubts.add(LEVEL, &level.name, "no schema or rule sends requests to this level".into());
         } else if let Some(cause) = starvation(level, some_lend) {
             doubts.add(LEVEL, &level.name, format!("{cause}; give it nominalConcurrencyShares"));

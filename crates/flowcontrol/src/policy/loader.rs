@@ -7,7 +7,7 @@ use super::problem::{Problem, Problems};
 use super::scalar::Scalar;
 use super::yaml::{self, SyntaxError, Value};
 use super::{Policy, Specs, builtin};
-use crate::admission::{Action, RuleSpec};
+use crate::admission::RuleSpec;
 
 const SCHEMA_LEVEL: &str = "spec.priorityLevelConfiguration.name";
 const RULE_LEVEL: &str = "spec.action.priorityLevel";
@@ -113,12 +113,12 @@ impl Specs {
         }
 
         // A level with errors of its own is not missing.
-        let levels: HashSet<_> = self.levels.keys().chain(broken_levels).collect();
+        let levels: HashSet<_> = self.levels.keys().chain(broken_levels).map(String::as_str).collect();
         for object in objects.filter(|&object| std::ptr::eq(latest[&(object.kind, &object.name)], object)) {
             let (level, field, kind) = match &object.spec {
-                Spec::Schema(spec) => (&spec.level.name, SCHEMA_LEVEL, "schema"),
+                Spec::Schema(spec) => (spec.level.name.as_str(), SCHEMA_LEVEL, "schema"),
                 Spec::Rule(spec) => {
-                    let Action::PriorityLevel(level) = &spec.action else { continue };
+                    let Some(level) = spec.action.level() else { continue };
                     (level, RULE_LEVEL, "rule")
                 }
                 Spec::Level(_) => continue,

@@ -1,7 +1,6 @@
 //! The query parameters that affect classification and cost, read by Go's rules.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use percent_encoding::percent_decode_str;
 
@@ -28,7 +27,7 @@ pub(super) struct Query<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct ListOptions {
     pub(super) limit: u64,
-    pub(super) selector_hash: u64,
+    pub(super) has_selector: bool,
     pub(super) from_cache: bool,
     pub(super) paged: bool,
     pub(super) initial_events: bool,
@@ -86,13 +85,10 @@ impl<'a> Query<'a> {
             "" => text(&self.continue_token).is_empty() && (version == "0" || !version.is_empty() && limit == 0),
             mode => mode == "NotOlderThan",
         };
-        let selector_hash = match (text(&self.label_selector), self.field_selector()) {
-            ("", "") => 0,
-            selectors => BuildHasherDefault::<DefaultHasher>::new().hash_one(selectors).max(1),
-        };
+        let has_selector = !text(&self.label_selector).is_empty() || !self.field_selector().is_empty();
         let initial_events = flag(&self.send_initial_events).unwrap_or(matches!(version, "" | "0"));
         // At version 0 the cache answers with everything, whatever the limit.
-        ListOptions { limit, selector_hash, from_cache, paged: limit > 0 && version != "0", initial_events }
+        ListOptions { limit, has_selector, from_cache, paged: limit > 0 && version != "0", initial_events }
     }
 }
 

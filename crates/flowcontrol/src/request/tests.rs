@@ -63,7 +63,11 @@ fn list_options_say_who_answers_and_how_much() {
     ];
     for (query, limit, from_cache, unbounded) in cases {
         let list = pods(query);
-        assert_eq!((list.limit(), list.from_cache(), list.is_unbounded()), (limit, from_cache, unbounded), "{query}");
+        assert_eq!(
+            (list.limit(), list.is_from_cache(), list.is_unbounded()),
+            (limit, from_cache, unbounded),
+            "{query}"
+        );
         assert!(list.is_list() && !list.replays_state(), "{query}");
     }
     assert!(!get("/api/v1/nodes/a").unwrap().is_unbounded());
@@ -86,12 +90,10 @@ fn a_watch_replays_state_unless_it_starts_from_a_version() {
 }
 
 #[test]
-fn selector_hashes_follow_meaning_and_not_encoding() {
-    let hash = |query| pods(query).selector_hash();
-    assert_eq!(hash("labelSelector=&limit=1"), 0);
-    assert_eq!(hash("labelSelector=a%3Db"), hash("labelSelector=a=b"));
-    assert_ne!(hash("labelSelector=a=b"), hash("fieldSelector=a=b"));
-    assert_ne!(hash("labelSelector=a=b"), hash("labelSelector=a=c"));
+fn an_empty_selector_is_none() {
+    let has_selector = |query| pods(query).has_selector();
+    assert!(has_selector("labelSelector=a%3Db") && has_selector("fieldSelector=a=b"));
+    assert!(!has_selector("limit=1") && !has_selector("labelSelector=&fieldSelector="));
 }
 
 #[test]

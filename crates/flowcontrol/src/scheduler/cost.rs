@@ -8,7 +8,7 @@ use foldhash::quality::FixedState;
 use super::table::Table;
 use crate::RequestInfo;
 
-pub(super) const MAX_SEATS: u32 = 32;
+const MAX_SEATS: u32 = 32;
 pub(super) const NARROW_SEATS: u32 = 2;
 /// The server's own measure for lists.
 const BYTES_PER_SEAT: f64 = 100_000.0;
@@ -37,11 +37,11 @@ impl Shape {
         let mentions = |header: &[u8], word: &[u8]| header.windows(word.len()).any(|window| window == word);
         let sweeps = request.verb() == "deletecollection";
         let bulk = sweeps || (request.is_list() || request.replays_state()) && request.name().is_empty();
-        let selects = bulk && request.selector_hash() != 0;
+        let selects = bulk && request.has_selector();
         // Tables and metadata-only lists are cut from whole objects.
         let converts = bulk && mentions(accept, b";as=");
         let encoding = bulk.then(|| (mentions(accept, b"protobuf"), mentions(accept_encoding, b"gzip")));
-        let page = bulk.then(|| (request.is_unbounded(), request.limit().checked_ilog2(), request.from_cache()));
+        let page = bulk.then(|| (request.is_unbounded(), request.limit().checked_ilog2(), request.is_from_cache()));
         let target = if request.is_resource_request() {
             (request.api_group(), request.resource(), request.subresource())
         } else {

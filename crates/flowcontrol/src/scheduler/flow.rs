@@ -17,8 +17,15 @@ pub(super) struct Waiter {
     pub(super) queue: u32,
 }
 
-/// A flow's place in line: its charge, then the age of its oldest request, then its hash.
-pub(super) type Place = (u64, u64, u64);
+/// A flow's place in line, which goes by these fields in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    /// The bits of floats that are not negative sort as the floats do.
+    charge_bits: u64,
+    /// The `order` of its oldest request.
+    oldest: u64,
+    pub(super) hash: u64,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Flow {
@@ -52,8 +59,7 @@ impl Flow {
 
     pub(super) fn current_place(&mut self, hash: u64, now: f64) -> Option<Place> {
         let oldest = self.narrow.keys().next().into_iter().chain(self.wide.keys().next()).min().copied()?;
-        // The bits of floats that are not negative sort as the floats do.
-        Some((self.charge(now).to_bits(), oldest, hash))
+        Some(Place { charge_bits: self.charge(now).to_bits(), oldest, hash })
     }
 
     pub(super) fn push(&mut self, waiter: Waiter) {

@@ -57,7 +57,8 @@ pub(super) struct Level {
     flows: HashMap<u64, Flow>,
     backlog: BTreeSet<Place>,
     /// The flows in `backlog` that may use the reserve: those with a quick request, and those with a slow one.
-    sparse: [BTreeSet<Place>; 2],
+    sparse_quick: BTreeSet<Place>,
+    sparse_slow: BTreeSet<Place>,
     queue_lengths: HashMap<u32, u32>,
     lingering: VecDeque<(f64, u64)>,
 }
@@ -80,7 +81,8 @@ impl Level {
             reserve_in_use: 0,
             flows: HashMap::default(),
             backlog: BTreeSet::new(),
-            sparse: Default::default(),
+            sparse_quick: BTreeSet::new(),
+            sparse_slow: BTreeSet::new(),
             queue_lengths: HashMap::default(),
             lingering: VecDeque::new(),
         }
@@ -144,11 +146,11 @@ impl Level {
         // Between events a charge only grows, so a place on file is a lower bound and only the first needs a look.
         loop {
             let place = *self.backlog.first()?;
-            let flow = self.flow(place.2);
-            if flow.current_place(place.2, now) == Some(place) {
+            let flow = self.flow(place.hash);
+            if flow.current_place(place.hash, now) == Some(place) {
                 return flow.head();
             }
-            self.refile(place.2, now);
+            self.refile(place.hash, now);
         }
     }
 
@@ -157,10 +159,10 @@ impl Level {
             return None;
         }
         let size = MIN_RESERVE.max(self.limits.nominal / 8);
-        let quick = self.sparse[0].first().filter(|_| self.reserve_in_use < size);
-        let slow = self.sparse[1].first().filter(|_| self.reserve_in_use < size / 2);
-        let &(.., hash) = quick.into_iter().chain(slow).min()?;
-        self.flows[&hash].sparse_head()
+        let quick = self.sparse_quick.first().filter(|_| self.reserve_in_use < size);
+        let slow = self.sparse_slow.first().filter(|_| self.reserve_in_use < size / 2);
+        let first = quick.into_iter().chain(slow).min()?;
+        self.flows[&first.hash].sparse_head()
     }
 
     pub(super) fn displaced_by(&self, hash: u64, newcomer: &Waiter) -> Option<Ticket> {
@@ -246,7 +248,7 @@ impl Level {
     fn refile(&mut self, hash: u64, now: f64) {
         let flow = self.flows.get_mut(&hash).expect("only a known flow is refiled");
         if let Some(old) = flow.place.take() {
-            for places in self.sparse.iter_mut().chain([&mut self.backlog]) {
+            for places in [&mut self.sparse_quick, &mut self.sparse_slow, &mut self.backlog] {
                 places.remove(&old);
             }
         }
@@ -254,7 +256,8 @@ impl Level {
         if let Some(place) = flow.place {
             self.backlog.insert(place);
             if let Some(waiter) = flow.sparse_head() {
-                self.sparse[usize::from(waiter.cost.seconds > QUICK)].insert(place);
+                let sparse = if waiter.cost.seconds > QUICK { &mut self.sparse_slow } else { &mut self.sparse_quick };
+                sparse.insert(place);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use super::Doubts;
-use super::shadow::Callers;
+use super::callers::Callers;
 use crate::admission::{Action, Facts, Matcher, Mode, Place, RuleSpec};
 use crate::names::is_dns_subdomain;
 use crate::policy::manifest::{LEVEL, SCHEMA};

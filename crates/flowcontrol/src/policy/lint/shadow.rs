@@ -1,95 +1,55 @@
 //! Whether earlier schemas take every request of a later one.
 //!
-//! Callers are taken to have the groups that authentication gives them, such as a service account's standard two.
+//! A rule that takes all of an entry's requests also takes any one of them. So the classifier's index, asked about a
+//! sample, leaves only a few rules to compare with.
 
-use crate::classify::is_under;
-use crate::policy::Schema;
-use crate::policy::rules::{NonResourceRule, ResourceRule, Rule, Subject};
-use crate::service_account;
-use crate::user::{ANONYMOUS, AUTHENTICATED, UNAUTHENTICATED};
+use super::callers::Callers;
+use crate::classify::{Index, is_under};
+use crate::policy::rules::{NonResourceRule, ResourceRule, Rule};
+use crate::policy::{Policy, Schema};
 
-const ACCOUNTS: &str = "system:serviceaccounts";
-
-/// The earlier schemas that between them leave nothing for `schema`, in matching order and never empty.
-pub(super) fn cover<'a>(schema: &Schema, earlier: &'a [Schema]) -> Option<Vec<&'a Schema>> {
+/// The earlier schemas that between them leave nothing for the one at `position`, in matching order and never empty.
+pub(super) fn cover(policy: &Policy, position: usize) -> Option<Vec<&Schema>> {
     let mut cover = Vec::new();
-    for rule in &schema.rules {
+    for rule in &policy.schemas[position].rules {
         for callers in rule.subjects.iter().flat_map(Callers::of) {
-            let first = |takes: &dyn Fn(&Rule) -> bool| {
-                let covers = |wide: &Rule| wide.subjects.iter().any(|subject| callers.are_all(subject)) && takes(wide);
-                earlier.iter().position(|schema| schema.rules.iter().any(covers))
-            };
-            for narrow in &rule.resource_rules {
-                cover.push(first(&|wide| wide.resource_rules.iter().any(|wide| has_resources(wide, narrow)))?);
-            }
-            for narrow in &rule.non_resource_rules {
-                cover.push(first(&|wide| wide.non_resource_rules.iter().any(|wide| has_urls(wide, narrow)))?);
+            for entry in Entry::all_of(rule) {
+                cover.push(entry.first_taker(&policy.index, callers).filter(|&taker| taker < position)?);
             }
         }
     }
     cover.sort_unstable();
     cover.dedup();
-    (!cover.is_empty()).then(|| cover.into_iter().map(|position| &earlier[position]).collect())
+    (!cover.is_empty()).then(|| cover.into_iter().map(|position| &policy.schemas[position]).collect())
 }
 
-/// What all the callers of a subject have in common.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Callers<'a> {
-    pub(super) user: Option<&'a str>,
-    group: Option<&'a str>,
-    /// The namespace and name of service accounts. Either may be `*`.
-    pub(super) account: Option<(&'a str, &'a str)>,
+/// One of a rule's `resourceRules` or `nonResourceRules`.
+#[derive(Clone, Copy, Debug)]
+enum Entry<'a> {
+    Resources(&'a ResourceRule),
+    Urls(&'a NonResourceRule),
 }
 
-impl<'a> Callers<'a> {
-    /// Everyone comes in two halves, since schemas usually name them apart.
-    pub(super) fn of(subject: &'a Subject) -> Vec<Self> {
-        match subject {
-            Subject::User { user: named } | Subject::Group { group: named } if named.name == "*" => {
-                vec![Self::in_group(AUTHENTICATED), Self::in_group(UNAUTHENTICATED)]
-            }
-            Subject::User { user } => {
-                vec![Self { user: Some(&user.name), group: None, account: service_account(&user.name) }]
-            }
-            Subject::Group { group } => vec![Self::in_group(&group.name)],
-            Subject::ServiceAccount { service_account: account } => {
-                vec![Self { account: Some((&account.namespace, &account.name)), ..Self::default() }]
-            }
+impl<'a> Entry<'a> {
+    fn all_of(rule: &'a Rule) -> impl Iterator<Item = Self> {
+        rule.resource_rules.iter().map(Self::Resources).chain(rule.non_resource_rules.iter().map(Self::Urls))
+    }
+
+    /// The position of the first schema that takes all of these callers' requests.
+    fn first_taker(self, index: &Index, callers: Callers) -> Option<usize> {
+        let takes = |wide: &Rule| self.is_taken_by(wide, callers);
+        match self {
+            Self::Resources(narrow) => index.first_with_resources(&callers.sample(), narrow, takes),
+            Self::Urls(narrow) => index.first_with_urls(&callers.sample(), narrow, takes),
         }
     }
 
-    fn in_group(group: &'a str) -> Self {
-        Self { user: None, group: Some(group), account: accounts_in(group).map(|namespace| (namespace, "*")) }
-    }
-
-    fn are_all(&self, subject: &Subject) -> bool {
-        let is_anonymous = self.user == Some(ANONYMOUS) || self.group == Some(UNAUTHENTICATED);
-        match subject {
-            Subject::User { user } => {
-                let is_account = |account| service_account(&user.name) == Some(account);
-                user.name == "*" || self.user == Some(&user.name) || self.account.is_some_and(is_account)
-            }
-            Subject::Group { group } => match group.name.as_str() {
-                "*" => true,
-                AUTHENTICATED => !is_anonymous,
-                UNAUTHENTICATED => is_anonymous,
-                name => {
-                    let namespaces = accounts_in(name).zip(self.account);
-                    self.group == Some(name) || namespaces.is_some_and(|(wide, (own, _))| wide == "*" || wide == own)
-                }
-            },
-            Subject::ServiceAccount { service_account: wide } => self.account.is_some_and(|(namespace, name)| {
-                wide.namespace == namespace && (wide.name == "*" || wide.name == name)
-            }),
-        }
-    }
-}
-
-/// The namespace whose service accounts make up a group, or `*` for all of them.
-fn accounts_in(group: &str) -> Option<&str> {
-    match group.strip_prefix(ACCOUNTS)? {
-        "" => Some("*"),
-        rest => rest.strip_prefix(':').filter(|&namespace| namespace != "*"),
+    fn is_taken_by(self, wide: &Rule, callers: Callers) -> bool {
+        let has_targets = match self {
+            Self::Resources(narrow) => wide.resource_rules.iter().any(|wide| has_resources(wide, narrow)),
+            Self::Urls(narrow) => wide.non_resource_rules.iter().any(|wide| has_urls(wide, narrow)),
+        };
+        has_targets && wide.subjects.iter().any(|subject| callers.are_all(subject))
     }
 }
 
@@ -108,4 +68,43 @@ fn has_urls(wide: &NonResourceRule, narrow: &NonResourceRule) -> bool {
 
 fn has_all(wide: &[String], narrow: &[String]) -> bool {
     wide.iter().any(|entry| entry == "*") || narrow.iter().all(|entry| wide.contains(entry))
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::classify::tests::random_rule;
+    use crate::policy::rules::Subject;
+    use crate::user::{ACCOUNTS, ANONYMOUS, AUTHENTICATED, UNAUTHENTICATED};
+
+    /// With a subject to which authentication gives a meaning, and always with a scope, as validation demands.
+    fn valid_rule(rng: &mut Rng) -> Rule {
+        let mut rule = random_rule(rng);
+        let groups = [AUTHENTICATED, UNAUTHENTICATED, ACCOUNTS, "system:serviceaccounts:a", "system:serviceaccounts:*"];
+        rule.subjects.push(rng.choice(groups).filter(|_| rng.bool()).map_or(Subject::user(ANONYMOUS), Subject::group));
+        rule.resource_rules.iter_mut().for_each(|entry| entry.cluster_scope |= entry.namespaces.is_empty());
+        rule
+    }
+
+    #[test]
+    fn the_index_finds_the_taker_that_comparing_with_every_rule_finds() {
+        let mut taken_earlier = 0;
+        for seed in 0..200 {
+            let rng = &mut Rng::with_seed(seed);
+            let rules: Vec<Rule> = (0..40).map(|_| valid_rule(rng)).collect();
+            let index = Index::new(rules.chunks(1));
+            for (position, rule) in rules.iter().enumerate() {
+                for callers in rule.subjects.iter().flat_map(Callers::of) {
+                    for entry in Entry::all_of(rule) {
+                        let scanned = rules.iter().position(|wide| entry.is_taken_by(wide, callers));
+                        assert_eq!(entry.first_taker(&index, callers), scanned, "seed {seed}: {entry:?} of {rule:?}");
+                        taken_earlier += usize::from(scanned.is_some_and(|taker| taker < position));
+                    }
+                }
+            }
+        }
+        assert!(taken_earlier > 1000, "only {taken_earlier} entries were shadowed");
+    }
 }

@@ -4,8 +4,8 @@ use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
 
-use super::cost::{Ending, Shape};
-use super::table::Table;
+use crate::scheduler::cost::{Ending, Shape};
+use crate::scheduler::table::Table;
 
 /// Seconds of replies that are averaged into one batch.
 const BATCH: f64 = 0.1;

@@ -1,6 +1,6 @@
 //! The evidence on which the total is next changed: what finished since it last was.
 
-use super::cost::NARROW_SEATS;
+use crate::scheduler::cost::NARROW_SEATS;
 
 /// A reply is on time within `GAIN × baseline + SLACK` seconds.
 const GAIN: f64 = 1.25;
@@ -9,8 +9,9 @@ const SLACK: f64 = 0.02;
 /// such as a webhook or an aggregated API, and must not outweigh everything that is on time.
 const MAX_LATENESS: f64 = 4.0;
 const MIN_SECONDS: f64 = 0.1;
-/// When to judge without the requests that are still running: narrow ones, and wide ones.
-const PATIENCE: [f64; 2] = [1.0, 30.0];
+/// After how many seconds to judge without the requests that are still running.
+const NARROW_PATIENCE: f64 = 1.0;
+const WIDE_PATIENCE: f64 = 30.0;
 
 /// One request that left its seats.
 pub(super) struct Sample {
@@ -97,7 +98,11 @@ impl Round {
         // Clear lateness needs fewer witnesses, and every further one costs the neighbours.
         let witnesses = if self.lateness().is_some_and(|lateness| lateness > 1.4) { 3.0 } else { 5.0 };
         let turned_over = self.seats >= (0.9 * area / age).max(witnesses * self.widest) && self.work >= 0.7 * area;
-        turned_over && self.seats > 0.0 || age >= PATIENCE[0] && (age >= PATIENCE[1] || !wide_running())
+        turned_over && self.seats > 0.0 || age >= NARROW_PATIENCE && (age >= WIDE_PATIENCE || !wide_running())
+    }
+
+    pub(super) fn had_waiting(&self) -> bool {
+        self.pool_bound || self.capped
     }
 
     /// Time taken over time allowed. The server is held up above 1.
@@ -122,6 +127,10 @@ impl Round {
 
     pub(super) fn judged_share(&self) -> f64 {
         self.judged_work / self.work.max(f64::MIN_POSITIVE)
+    }
+
+    pub(super) fn is_mostly_judged(&self) -> bool {
+        self.judged_share() > 0.5
     }
 
     pub(super) fn unknown_share(&self) -> f64 {
