@@ -3,6 +3,7 @@
 mod certs;
 mod check;
 mod explain;
+mod output;
 mod replay;
 mod serve;
 mod top;

@@ -1,6 +1,6 @@
 //! `sluice check`: validates policy files as kube-apiserver would, and warns of likely mistakes.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Write as _};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 use sluice_flowcontrol::{Loaded, Object, Problem};
 
+use super::output::{Output, print_problems};
 use crate::policy_files;
 
 #[derive(Debug, clap::Args)]
@@ -23,12 +24,6 @@ pub(crate) struct Args {
     /// How to print the result
     #[arg(long, short, value_enum, default_value_t = Output::Text)]
     output: Output,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub(super) enum Output {
-    Text,
-    Json,
 }
 
 #[derive(Serialize)]
@@ -56,14 +51,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     out.flush()?;
     Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// Prints to standard error, with the errors last so that they stay in view.
-pub(super) fn print_problems(loaded: &Loaded) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stderr().lock());
-    loaded.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
-    loaded.errors.iter().try_for_each(|error| writeln!(out, "error: {error}"))?;
-    out.flush()
 }
 
 fn count(number: usize, noun: &str) -> String {

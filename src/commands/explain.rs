@@ -1,19 +1,19 @@
 //! `sluice explain`: shows how a policy classifies one request, or a file of them.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+mod batch;
+
+use std::io::{self, BufWriter, Write};
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::{Context, anyhow, ensure};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use anyhow::{anyhow, ensure};
+use serde_json::json;
 use sluice_flowcontrol::admission::{Facts, Mode, Place};
 use sluice_flowcontrol::{LevelConfig, LimitResponse, Policy, RequestInfo, User, deal, flow_hash};
 
-use super::check::print_problems;
+use super::output::{print_problems, printable};
 use crate::policy_files;
 
 #[derive(Debug, clap::Args)]
@@ -60,7 +60,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut out = BufWriter::new(io::stdout().lock());
     let code = match (args.requests, args.user, args.method, args.url) {
-        (Some(file), ..) => classify_lines(&mut out, policy, &file)?,
+        (Some(file), ..) => batch::classify_lines(&mut out, policy, &file)?,
         (None, Some(user), Some(method), Some(url)) => {
             let user = User::impersonated(user, args.group);
             let request = parse(&method.to_ascii_uppercase(), &url)?;
@@ -91,7 +91,7 @@ fn parse(method: &str, url: &str) -> anyhow::Result<RequestInfo> {
 
 fn row(out: &mut impl Write, label: &str, value: &str) -> io::Result<()> {
     // A decoded path can hold control characters.
-    writeln!(out, "{:<16}{}", format!("{label}:"), value.replace(char::is_control, "\u{fffd}"))
+    writeln!(out, "{:<16}{}", format!("{label}:"), printable(value))
 }
 
 fn or<'a>(value: &'a str, if_empty: &'a str) -> &'a str {
@@ -167,55 +167,4 @@ fn describe_level(level: &LevelConfig) -> String {
         LimitResponse::Reject => format!("{} shares, refuses when full", level.shares),
         LimitResponse::Queue(_) => format!("{} shares, queues when full", level.shares),
     }
-}
-
-#[derive(Deserialize)]
-struct Line {
-    user: String,
-    groups: Option<Vec<String>>,
-    method: String,
-    url: String,
-}
-
-/// Answers a bad line with an `error` object and goes on, so that input and output stay in step.
-fn classify_lines(out: &mut impl Write, policy: &Policy, file: &Path) -> anyhow::Result<ExitCode> {
-    let unreadable = || format!("--requests: cannot read {}", file.display());
-    let input: Box<dyn BufRead> = if file == "-" {
-        Box::new(io::stdin().lock())
-    } else {
-        Box::new(BufReader::new(File::open(file).with_context(unreadable)?))
-    };
-    let mut code = ExitCode::SUCCESS;
-    for (index, line) in input.lines().enumerate() {
-        let line = line.with_context(unreadable)?;
-        let line = line.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() {
-            continue;
-        }
-        let answer = classify_line(policy, line).unwrap_or_else(|error| {
-            eprintln!("error: {}:{}: {error}", file.display(), index + 1);
-            code = ExitCode::FAILURE;
-            json!({"error": error.to_string()})
-        });
-        writeln!(out, "{answer}")?;
-    }
-    Ok(code)
-}
-
-fn classify_line(policy: &Policy, line: &str) -> anyhow::Result<Value> {
-    let line: Line = serde_json::from_str(line)?;
-    let user = User { name: line.user, groups: line.groups.unwrap_or_default(), ..User::default() };
-    let request = parse(&line.method, &line.url)?;
-    let schema = (!request.bypasses_flow_control()).then(|| &policy.schemas()[policy.classify(&user, &request)]);
-    Ok(json!({
-        "verb": request.verb(),
-        "apiGroup": request.api_group(),
-        "resource": request.resource(),
-        "subresource": request.subresource(),
-        "namespace": request.namespace(),
-        "name": request.name(),
-        "isResourceRequest": request.is_resource_request(),
-        "flowSchema": schema.map(|schema| &schema.name),
-        "priorityLevel": schema.map(|schema| &policy.levels()[schema.level].name),
-    }))
 }

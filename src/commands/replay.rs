@@ -1,16 +1,20 @@
 //! `sluice replay`: runs audit logs through a policy, in virtual time and bounded memory.
 //!
-//! [`input`] reads files, [`framing`] cuts them into records, [`event`] finds the audit events in those, and [`window`]
-//! joins a request's stages and restores the order of arrival. [`simulation`] plays the result and [`tally`] counts it.
+//! [`log`] reads a file, [`framing`] cuts it into records, and [`event`] finds the audit events in those. [`input`]
+//! merges the files, and [`window`] joins a request's stages and restores the order of arrival. [`simulation`] plays
+//! the result, [`tally`] counts it, and [`report`] names it for [`tables`], [`charts`] and [`page`] to show.
 
+mod charts;
 mod event;
 mod framing;
 mod input;
+mod log;
 mod page;
 mod report;
 mod simulation;
 mod tables;
 mod tally;
+mod time;
 mod timeline;
 mod window;
 
@@ -26,7 +30,7 @@ use self::input::Logs;
 use self::report::{Moves, Report};
 use self::simulation::Simulation;
 use self::window::{Step, Window};
-use super::check::{Output, print_problems};
+use super::output::{Output, print_problems, printable};
 use crate::policy_files;
 
 #[derive(Debug, clap::Args)]
@@ -82,7 +86,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let seen = window.finish(&mut play);
     let unreadable = logs.finish();
     for line in &unreadable.first {
-        eprintln!("warning: {}", tables::printable(&line.to_string()));
+        eprintln!("warning: {}", printable(&line.to_string()));
     }
     ensure!(seen.events > 0 || unreadable.count == 0, "found no audit events");
 

@@ -5,6 +5,8 @@ mod live;
 mod replicas;
 mod rule;
 mod screen;
+mod sections;
+mod table;
 
 use std::io::IsTerminal as _;
 use std::path::PathBuf;
@@ -12,6 +14,7 @@ use std::process::ExitCode;
 
 use self::replicas::Replicas;
 use self::screen::Screen;
+use super::output::Output;
 use crate::usage::report;
 
 #[derive(Debug, clap::Args)]
@@ -37,18 +40,12 @@ pub(crate) struct Args {
     output: Output,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
-
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(show(args));
     runtime.shutdown_background();
     // An error may quote whatever answered.
-    result.map_err(|error| anyhow::anyhow!(columns::printable(&format!("{error:#}"))))
+    result.map_err(|error| anyhow::anyhow!(columns::escape(&format!("{error:#}"))))
 }
 
 async fn show(args: Args) -> anyhow::Result<ExitCode> {

@@ -6,7 +6,9 @@
 
 use std::collections::HashMap;
 
-use super::report::Usage;
+use super::report::{Measure, Usage};
+
+const MEASURES: usize = Measure::ALL.len();
 
 pub(super) struct Heavy<V, const CAPACITY: usize> {
     /// By the hash of the key, so that names are copied only for a newcomer.
@@ -17,7 +19,7 @@ struct Entry<V> {
     value: V,
     usage: Usage,
     /// Its measures, less what prunings have taken.
-    credit: [f64; 3],
+    credit: [f64; MEASURES],
 }
 
 impl<V, const CAPACITY: usize> Default for Heavy<V, CAPACITY> {
@@ -34,7 +36,7 @@ impl<V, const CAPACITY: usize> Heavy<V, CAPACITY> {
         let entry = self.entries.entry(hash).or_insert_with(|| Entry {
             value: new(),
             usage: Usage::default(),
-            credit: [0.0; 3],
+            credit: [0.0; MEASURES],
         });
         entry.usage += usage;
         for (credit, amount) in entry.credit.iter_mut().zip(usage.measures()) {
@@ -49,15 +51,15 @@ impl<V, const CAPACITY: usize> Heavy<V, CAPACITY> {
 
     /// Each measure keeps at most a quarter, so a quarter is freed.
     fn prune(&mut self) {
-        let cuts = [0, 1, 2].map(|measure| {
-            let mut credits: Vec<f64> = self.entries.values().map(|entry| entry.credit[measure]).collect();
+        let cuts = Measure::ALL.map(|measure| {
+            let mut credits: Vec<f64> = self.entries.values().map(|entry| entry.credit[measure as usize]).collect();
             *credits.select_nth_unstable_by(CAPACITY / 4, |a, b| b.total_cmp(a)).1
         });
         self.entries.retain(|_, entry| {
             for (credit, cut) in entry.credit.iter_mut().zip(cuts) {
                 *credit = (*credit - cut).max(0.0);
             }
-            entry.credit != [0.0; 3]
+            entry.credit != [0.0; MEASURES]
         });
     }
 }

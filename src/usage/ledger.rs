@@ -12,13 +12,19 @@ use crate::classify::Classified;
 
 /// Ends a name that was cut.
 pub(crate) const CUT: char = '…';
+/// Bytes of a user's or a user agent's name, and of any other word of a request.
 const MAX_NAME: usize = 256;
 const MAX_WORD: usize = 96;
+/// How many of each are followed: flows and user agents, the shapes of each of those, levels, and users.
+const MAX_ROWS: usize = 256;
+const MAX_SHAPES: usize = 12;
+const MAX_LEVELS: usize = 1024;
+const MAX_USERS: usize = 1024;
 
 /// Whom a request's use is put down to. It does not keep the policy, which a watch may outlive by hours.
 pub(super) struct Payer {
     asked: Arc<Asked>,
-    /// The schema and the level, with a space between them.
+    /// The schema and the level, with a space between them, so that a request allocates once.
     class: String,
     by_namespace: bool,
 }
@@ -30,22 +36,25 @@ impl Payer {
         Self { class: [class.schema.as_str(), &class.level].join(" "), by_namespace, asked }
     }
 
-    pub(super) fn user(&self) -> Cut<'_> {
-        Cut::of(&self.asked.user().name, MAX_NAME)
+    pub(super) fn user(&self) -> Clipped<'_> {
+        Clipped::of(&self.asked.user().name, MAX_NAME)
     }
 }
 
-/// The start of a name, and whether there was more.
+/// A name of bounded length, which is copied only if a ledger has not met it yet.
 #[derive(Clone, Copy, Default, Hash)]
-pub(super) struct Cut<'a>(&'a str, bool);
+pub(super) struct Clipped<'a> {
+    start: &'a str,
+    has_more: bool,
+}
 
-impl<'a> Cut<'a> {
+impl<'a> Clipped<'a> {
     fn of(name: &'a str, max: usize) -> Self {
-        Self(&name[..name.floor_char_boundary(max)], name.len() > max)
+        Self { start: &name[..name.floor_char_boundary(max)], has_more: name.len() > max }
     }
 
     pub(super) fn text(self) -> String {
-        if self.1 { format!("{}{CUT}", self.0) } else { self.0.to_owned() }
+        if self.has_more { format!("{}{CUT}", self.start) } else { self.start.to_owned() }
     }
 }
 
@@ -54,12 +63,12 @@ pub(super) fn hash(key: impl Hash) -> u64 {
     HASHER.hash_one(key)
 }
 
-type Table<K> = Heavy<(K, Heavy<Shape, 12>), 256>;
+type Table<K> = Heavy<(K, Heavy<Shape, MAX_SHAPES>), MAX_ROWS>;
 
 /// What was used in one window of time.
 #[derive(Default)]
 pub(super) struct Page {
-    levels: Heavy<String, 1024>,
+    levels: Heavy<String, MAX_LEVELS>,
     flows: Table<Flow>,
     agents: Table<Agent>,
 }
@@ -72,19 +81,19 @@ impl Page {
 
         let path = if info.is_resource_request() { "" } else { info.path() };
         let words = [info.verb(), info.api_group(), info.resource(), info.subresource(), path];
-        let words = words.map(|word| Cut::of(word, MAX_WORD));
+        let words = words.map(|word| Clipped::of(word, MAX_WORD));
         let (namespaced, unbounded) = (!info.namespace().is_empty(), info.is_unbounded());
         let shape_hash = hash((user, words, namespaced, unbounded));
         let shape = || {
-            let [verb, api_group, resource, subresource, path] = words.map(Cut::text);
+            let [verb, api_group, resource, subresource, path] = words.map(Clipped::text);
             Shape { user: user.text(), verb, api_group, resource, subresource, path, namespaced, unbounded }
         };
 
         // A schema that has one flow for all, such as `exempt`, is shown by user too: the question is who.
         let (user, namespace) = if payer.by_namespace {
-            (Cut::default(), Cut::of(info.namespace(), MAX_WORD))
+            (Clipped::default(), Clipped::of(info.namespace(), MAX_WORD))
         } else {
-            (user, Cut::default())
+            (user, Clipped::default())
         };
         let flow =
             || Flow { schema: schema.into(), level: level.into(), user: user.text(), namespace: namespace.text() };
@@ -92,7 +101,7 @@ impl Page {
         shapes.add(shape_hash, usage, shape);
 
         let agent = payer.asked.user_agent.as_ref().map_or(&[][..], HeaderValue::as_bytes);
-        let name = || Cut::of(&String::from_utf8_lossy(agent), MAX_NAME).text();
+        let name = || Clipped::of(&String::from_utf8_lossy(agent), MAX_NAME).text();
         let (_, shapes) = self.agents.add(hash(agent), usage, || (Agent { name: name() }, Heavy::default()));
         shapes.add(shape_hash, usage, shape);
     }
@@ -130,7 +139,7 @@ pub(super) struct Ledger {
     /// The present window, and the one before it.
     pages: [Page; 2],
     /// Since the last scrape, under `--metrics-top-users`.
-    pub(super) users: Heavy<String, 1024>,
+    pub(super) users: Heavy<String, MAX_USERS>,
 }
 
 impl Ledger {

@@ -24,9 +24,37 @@ pub(crate) struct Usage {
     pub(crate) refused: f64,
 }
 
+/// What can make a caller heavy.
+#[derive(Clone, Copy)]
+pub(crate) enum Measure {
+    Seats,
+    Bytes,
+    Refusals,
+}
+
+impl Measure {
+    pub(super) const ALL: [Self; 3] = [Self::Seats, Self::Bytes, Self::Refusals];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Seats => "seats",
+            Self::Bytes => "bytes",
+            Self::Refusals => "refusals",
+        }
+    }
+
+    pub(crate) fn next(self) -> Self {
+        Self::ALL[(self as usize + 1) % Self::ALL.len()]
+    }
+
+    fn of(self, usage: Usage) -> f64 {
+        usage.measures()[self as usize]
+    }
+}
+
 impl Usage {
-    /// What can make a caller heavy.
-    pub(crate) fn measures(self) -> [f64; 3] {
+    /// One amount for each [`Measure`], in their order.
+    pub(crate) fn measures(self) -> [f64; Measure::ALL.len()] {
         [self.seats, self.bytes, self.refused]
     }
 
@@ -139,6 +167,14 @@ impl Report {
         let levels = levels.into_values().collect();
         Self { levels, flows: heaviest(all.flows, ROWS), user_agents: heaviest(all.user_agents, ROWS), ..all }
     }
+
+    /// Puts the heaviest first, among the rows and among each one's shapes.
+    pub(crate) fn sort(&mut self, by: Measure) {
+        sort(&mut self.flows, by);
+        sort(&mut self.user_agents, by);
+        self.flows.iter_mut().for_each(|row| sort(&mut row.shapes, by));
+        self.user_agents.iter_mut().for_each(|row| sort(&mut row.shapes, by));
+    }
 }
 
 /// Adds up rows with the same key, keeps the first `count` by each measure, and sorts them by seats.
@@ -151,7 +187,7 @@ fn heaviest<K: Clone + Ord>(rows: Vec<Row<K>>, count: usize) -> Vec<Row<K>> {
     }
     let mut rest: Vec<_> = sums.into_iter().map(|(key, (usage, shapes))| Row { key, usage, shapes }).collect();
     let mut kept = Vec::new();
-    for measure in 0..3 {
+    for measure in Measure::ALL {
         sort(&mut rest, measure);
         kept.extend(rest.drain(..count.min(rest.len())));
     }
@@ -160,13 +196,12 @@ fn heaviest<K: Clone + Ord>(rows: Vec<Row<K>>, count: usize) -> Vec<Row<K>> {
             row.shapes = heaviest(std::mem::take(&mut row.shapes), SHAPES);
         }
     }
-    sort(&mut kept, 0);
+    sort(&mut kept, Measure::Seats);
     kept
 }
 
-/// Heaviest first, by one of [`Usage::measures`].
-pub(crate) fn sort<K>(rows: &mut [Row<K>], measure: usize) {
-    rows.sort_by(|a, b| b.usage.measures()[measure].total_cmp(&a.usage.measures()[measure]));
+fn sort<K>(rows: &mut [Row<K>], by: Measure) {
+    rows.sort_by(|a, b| by.of(b.usage).total_cmp(&by.of(a.usage)));
 }
 
 /// JSON in printable ASCII. Its own escapes leave out DEL and the C1 controls, which a terminal obeys.

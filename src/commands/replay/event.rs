@@ -5,7 +5,6 @@ use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use http::HeaderValue;
@@ -14,40 +13,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sluice_flowcontrol::User;
 
+use super::time::Time;
 use crate::asked::clip_user_agent;
 
 const MAX_CALLERS: usize = 4096;
 const MAX_ENVELOPES: u8 = 3;
-/// The year 2200, in microseconds. Rate limits count nanoseconds in 64 bits.
-const END_OF_TIME: u64 = 7_258_118_400_000_000;
-
-/// Microseconds since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Time(pub(super) u64);
-
-impl Time {
-    pub(super) fn after(self, duration: Duration) -> Self {
-        Self(self.0 + duration.as_micros() as u64)
-    }
-
-    pub(super) fn since(self, earlier: Self) -> Duration {
-        Duration::from_micros(self.0.saturating_sub(earlier.0))
-    }
-
-    pub(super) fn since_epoch(self) -> Duration {
-        self.since(Self(0))
-    }
-
-    pub(super) fn timestamp(self) -> jiff::Timestamp {
-        jiff::Timestamp::from_microsecond(self.0.cast_signed()).unwrap_or(jiff::Timestamp::MAX)
-    }
-
-    fn parse(field: &str, text: &str) -> Result<Self> {
-        let time = text.parse::<jiff::Timestamp>().ok().and_then(|time| u64::try_from(time.as_microsecond()).ok());
-        let time = time.filter(|&time| time < END_OF_TIME).map(Self);
-        time.with_context(|| format!("{field} is {text:?}, not a time such as 2030-01-02T03:04:05Z"))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub(super) enum Stage {
@@ -128,20 +98,21 @@ impl Parser {
 
     /// `None` for a field of Logs Insights other than the message.
     pub(super) fn parse(&mut self, json: &[u8]) -> Result<Option<Event>> {
-        self.unwrap(str::from_utf8(json).context("not UTF-8")?, 0)
+        self.parse_within(str::from_utf8(json).context("not UTF-8")?, 0)
     }
 
-    fn unwrap(&mut self, json: &str, envelopes: u8) -> Result<Option<Event>> {
+    /// `envelopes` counts those that are around `json`.
+    fn parse_within(&mut self, json: &str, envelopes: u8) -> Result<Option<Event>> {
         ensure!(envelopes <= MAX_ENVELOPES, "not an audit event");
         if json.starts_with('"') {
-            return self.unwrap(&serde_json::from_str::<String>(json)?, envelopes + 1);
+            return self.parse_within(&serde_json::from_str::<String>(json)?, envelopes + 1);
         }
         ensure!(json.trim_start().starts_with('{'), "not an audit event");
         let record: Record<'_> = serde_json::from_str(json)?;
         match record.message {
             _ if !record.request_uri.is_empty() => self.event(&record).map(Some),
             Some(_) if record.field.is_some_and(|field| field.get() != "\"@message\"") => Ok(None),
-            Some(message) => self.unwrap(message.get(), envelopes + 1),
+            Some(message) => self.parse_within(message.get(), envelopes + 1),
             None => bail!("not an audit event: it has no requestURI"),
         }
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sluice_flowcontrol::Policy;
 
-use super::input::Unreadable;
+use super::log::Unreadable;
 use super::simulation::Simulation;
 use super::tally::{Class, Counts};
 use super::timeline::Timeline;

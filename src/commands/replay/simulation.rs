@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use governor::clock::FakeRelativeClock;
-use sluice_flowcontrol::scheduler::{Arrival, Ending, LevelId, Scheduler, Seats, Shape, Ticket, Verdict};
+use sluice_flowcontrol::scheduler::{Arrival, Ending, LevelId, Scheduler, Seats, Shape, Ticket, Verdict, wait_limit};
 use sluice_flowcontrol::{Policy, flow_hash};
 
-use super::event::Time;
 use super::tally::{Account, Class, Tally};
+use super::time::Time;
 use super::window::{Request, Step};
 use crate::admission::{Rules, Ruling};
 use crate::caps::Place;
 use crate::metrics::Metrics;
 use crate::settings::BREAK_GLASS_GROUPS;
 
-/// The default of `--request-timeout`. A request waits for a quarter of its time at most.
+/// The default of `--request-timeout`.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// The server ends a watch by then, so a stream whose end is not in the log does not stay open for good.
 const LONGEST_STREAM: Duration = Duration::from_secs(3600);
@@ -111,14 +111,10 @@ impl Simulation {
         }
 
         let (policy, info) = (&self.policy, &asked.info);
-        let schema = policy.classify(asked.user(), info);
-        let detour = level.and_then(|name| policy.levels().iter().position(|level| level.name == name));
-        let class = Class { schema, level: detour.unwrap_or(policy.schemas()[schema].level) };
-        let distinguisher = match policy.distinguisher(schema, asked.user(), info) {
-            "" if detour.is_some() => &asked.real.name,
-            distinguisher => distinguisher,
-        };
-        let account = Account { class, flow: flow_hash(&policy.schemas()[schema].name, distinguisher) };
+        let route = policy.route(asked.user(), info, level.as_deref());
+        let class = Class { schema: route.schema, level: route.level };
+        let distinguisher = policy.flow_on(route, asked.user(), &asked.real, info);
+        let account = Account { class, flow: flow_hash(&policy.schemas()[route.schema].name, distinguisher) };
         self.tally.arrive(account, distinguisher, self.now);
         if refusal.is_some() {
             self.tally.reject(account, "rule", self.now);
@@ -133,8 +129,8 @@ impl Simulation {
         let arrival = Arrival { level, flow: account.flow, shape, payload };
         let ticket = self.scheduler.arrive(arrival, self.now.since_epoch());
         if let Verdict::Wait { .. } = self.scheduler.verdict(ticket) {
-            let patience = info.timeout().map_or(REQUEST_TIMEOUT, |own| own.min(REQUEST_TIMEOUT)) / 4;
-            self.scheduler.payload_mut(ticket).give_up = Some(self.set(patience, Timer::GiveUp(ticket)));
+            let timer = self.set_timer(wait_limit(info, REQUEST_TIMEOUT), Timer::GiveUp(ticket));
+            self.scheduler.payload_mut(ticket).give_up = Some(timer);
         } else {
             self.carry_out(ticket);
         }
@@ -179,11 +175,13 @@ impl Simulation {
         let job = self.scheduler.payload_mut(ticket);
         let Job { id, account, arrived, work, open, give_up, .. } = *job;
         let places = std::mem::take(&mut job.places);
-        give_up.and_then(|timer| self.timers.remove(&timer));
+        if let Some(timer) = give_up {
+            self.timers.remove(&timer);
+        }
         match verdict {
             Verdict::Run { seats } => {
                 self.tally.run(account, self.now.since(arrived), seats, work, self.now);
-                self.set(work, Timer::Finish(ticket));
+                self.set_timer(work, Timer::Finish(ticket));
                 self.hold(id, places, open);
             }
             Verdict::Refuse { cause, .. } => {
@@ -196,12 +194,12 @@ impl Simulation {
 
     fn hold(&mut self, id: u64, places: Vec<Place>, open: Option<Duration>) {
         if !places.is_empty() {
-            let timer = self.set(open.unwrap_or(LONGEST_STREAM), Timer::Close(id));
+            let timer = self.set_timer(open.unwrap_or(LONGEST_STREAM), Timer::Close(id));
             self.open.insert(id, (timer, places));
         }
     }
 
-    fn set(&mut self, after: Duration, timer: Timer) -> TimerKey {
+    fn set_timer(&mut self, after: Duration, timer: Timer) -> TimerKey {
         self.serial += 1;
         let key = (self.now.after(after), self.serial);
         self.timers.insert(key, timer);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::report::{Against, ClassNames, Outcome, Report, Row};
 use super::tally::Counts;
 use super::window::Seen;
+use crate::commands::output::printable;
 
 const SHOWN_FLOWS: usize = 15;
 const FIGURES: [&str; 6] = ["Requests", "Rejected", "Queued", "Wait p99", "Wait max", "Seat time"];
@@ -17,11 +18,6 @@ pub(super) struct Table {
     /// How many columns hold text. The rest hold figures.
     pub(super) texts: usize,
     pub(super) rows: Vec<Vec<String>>,
-}
-
-/// Without what a terminal would obey, or what would turn the text after it around.
-pub(super) fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), "\u{fffd}")
 }
 
 pub(super) fn print(out: &mut impl Write, report: &Report) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 use sluice_flowcontrol::Policy;
 
-use super::event::Time;
+use super::time::Time;
 use super::timeline::Timeline;
 
 /// Beyond this many flows, the lighter half is forgotten.

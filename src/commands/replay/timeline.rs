@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::event::Time;
+use super::time::Time;
 
 const MAX_INTERVALS: u64 = 240;
+const FIRST_INTERVAL_MICROS: u64 = 125_000;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sample {
@@ -24,7 +25,7 @@ pub(super) struct Timeline {
 
 impl Timeline {
     pub(super) fn new(levels: usize) -> Self {
-        Self { start: None, interval: 125_000, levels: vec![Vec::new(); levels] }
+        Self { start: None, interval: FIRST_INTERVAL_MICROS, levels: vec![Vec::new(); levels] }
     }
 
     pub(super) fn at(&mut self, time: Time, level: usize) -> &mut Sample {

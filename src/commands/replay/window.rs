@@ -8,7 +8,8 @@ use quick_cache::unsync::Cache;
 use serde::Serialize;
 use sluice_flowcontrol::RequestInfo;
 
-use super::event::{Event, Stage, Time};
+use super::event::{Event, Stage};
+use super::time::Time;
 use crate::asked::Asked;
 use crate::identity::Impersonated;
 
@@ -61,7 +62,7 @@ pub(super) struct Window {
     size: usize,
     /// By time and ID.
     held: BTreeMap<(Time, u64), Held>,
-    /// Whether each is a stream.
+    /// Requests that were played before their last stage came, and whether each is a stream.
     open: Cache<u64, bool>,
     now: Time,
     seen: Seen,
@@ -81,19 +82,7 @@ impl Window {
                 self.held.insert((event.at, event.id), Held::Close);
             }
         } else {
-            let start = (event.stage == Stage::ResponseStarted).then_some(event.at);
-            match self.held.entry((event.arrived, event.id)) {
-                Entry::Vacant(entry) => drop(entry.insert(Held::Request { latest: event, started: start })),
-                Entry::Occupied(entry) => {
-                    if let Held::Request { latest, started } = entry.into_mut() {
-                        *started = start.or(*started);
-                        // The first stage does not know of impersonation yet.
-                        if event.stage > latest.stage {
-                            *latest = event;
-                        }
-                    }
-                }
-            }
+            self.hold(event);
         }
         self.release(self.size, play);
     }
@@ -101,6 +90,22 @@ impl Window {
     pub(super) fn finish(mut self, play: &mut impl FnMut(Step)) -> Seen {
         self.release(0, play);
         self.seen
+    }
+
+    /// Joins a stage to those of its request that came before.
+    fn hold(&mut self, event: Event) {
+        let start = (event.stage == Stage::ResponseStarted).then_some(event.at);
+        match self.held.entry((event.arrived, event.id)) {
+            Entry::Vacant(entry) => _ = entry.insert(Held::Request { latest: event, started: start }),
+            Entry::Occupied(entry) => {
+                let Held::Request { latest, started } = entry.into_mut() else { return };
+                *started = start.or(*started);
+                // The first stage does not know of impersonation yet.
+                if event.stage > latest.stage {
+                    *latest = event;
+                }
+            }
+        }
     }
 
     fn release(&mut self, keep: usize, play: &mut impl FnMut(Step)) {
@@ -111,7 +116,9 @@ impl Window {
             match held {
                 Held::Close => play(Step::Close { id, at: self.now }),
                 Held::Request { latest, started } => {
-                    self.request(&latest, started).into_iter().for_each(|it| play(Step::Arrive(Box::new(it))));
+                    if let Some(request) = self.request(&latest, started) {
+                        play(Step::Arrive(Box::new(request)));
+                    }
                 }
             }
         }
@@ -123,9 +130,9 @@ impl Window {
         self.seen.start = self.seen.start.or(self.seen.end);
         let asked = asked(event);
         let is_stream = asked.as_ref().is_none_or(|it| it.info.is_watch() || it.info.bypasses_flow_control());
-        let open = (event.stage == Stage::ResponseComplete).then(|| event.at.since(event.arrived));
+        let lasted = (event.stage == Stage::ResponseComplete).then(|| event.at.since(event.arrived));
         // A 401 has no later stage.
-        if open.is_none() && event.caller.is_some() {
+        if lasted.is_none() && event.caller.is_some() {
             self.open.insert(event.id, is_stream);
         }
         let Some(asked) = asked else {
@@ -134,9 +141,14 @@ impl Window {
         };
         self.seen.bypassed += u64::from(asked.info.bypasses_flow_control());
         // A stream may well have begun before the log did.
-        self.seen.late += u64::from(event.arrived < self.now && !is_stream && open.is_some());
-        let work = if is_stream { started.map(|at| at.since(event.arrived)) } else { open }.unwrap_or(ASSUMED_WORK);
-        let open = if is_stream { open.map(|_| event.at.since(self.now)) } else { Some(work) };
+        self.seen.late += u64::from(event.arrived < self.now && !is_stream && lasted.is_some());
+        let (work, open) = if is_stream {
+            // A stream needs its seats only until its reply begins.
+            (started.map_or(ASSUMED_WORK, |at| at.since(event.arrived)), lasted.map(|_| event.at.since(self.now)))
+        } else {
+            let work = lasted.unwrap_or(ASSUMED_WORK);
+            (work, Some(work))
+        };
         Some(Request { id: event.id, at: self.now, asked, status: event.status, work, open })
     }
 }

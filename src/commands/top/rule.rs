@@ -1,8 +1,12 @@
 //! Writes a RequestRule that slows down one shape of request.
 
+use sha2::{Digest as _, Sha256};
+
 use crate::usage::CUT;
 use crate::usage::report::{self, Row, Shape};
 
+/// Bytes of a rule's name before its digest.
+const MAX_STEM: usize = 48;
 const SPARED: &str = r#"    # Lease renewals and node heartbeats
     - rules:
         - subjects: [{kind: Group, group: {name: "*"}}]
@@ -72,11 +76,10 @@ fn test(field: &str, value: &str) -> String {
 
 /// The digest keeps the rules for two users of much the same name from replacing each other.
 fn name(shape: &Shape, tests: &[String]) -> String {
-    use sha2::{Digest as _, Sha256};
-
     let user = shape.user.trim_start_matches("system:serviceaccount:").to_ascii_lowercase();
     let words: Vec<&str> = user.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let stem: String = ["slow"].iter().chain(&words).flat_map(|word| word.chars().chain(['-'])).take(48).collect();
+    let stem: String =
+        ["slow"].iter().chain(&words).flat_map(|word| word.chars().chain(['-'])).take(MAX_STEM).collect();
     let digest = Sha256::digest(report::to_json(&tests));
     format!("{}-{:02x}{:02x}{:02x}", stem.trim_end_matches('-'), digest[0], digest[1], digest[2])
 }

@@ -1,211 +1,215 @@
 //! What `top` shows, at any size from 80x24 up.
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
-use ratatui::style::{Color, Modifier, Style};
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Modifier, Style, Stylize as _};
+use ratatui::text::{Line, Text};
 use ratatui::widgets::{Sparkline, Widget};
 
-use super::columns::{FIGURES, Line, figures, fit, heading, printable, row};
 use super::replicas::Reading;
 use super::rule;
-use crate::usage::report::{self, Agent, Flow, Level, Row, Shape, Usage};
+use super::sections::{self, Lines, SHAPES};
+use super::table::{Caller, Entry, Table};
+use crate::usage::report::Measure;
 
-const ORDERS: [&str; 3] = ["seats", "bytes", "refusals"];
-const SHAPES: usize = 3;
+const KEYS: &str = "↑↓ select   tab flows/agents   s sort   r print a rule and quit   q quit";
+/// The last of these lines is blank unless something is wrong.
+const SUMMARY_HEIGHT: u16 = 3;
+/// What a table takes besides its rows: a heading, and a blank line after it.
+const TABLE_FRAME: u16 = 2;
 /// Where the history of the total begins, on the second line.
 const HISTORY_COLUMN: u16 = 40;
+/// The size of [`Screen::text`].
+const TEXT_WIDTH: usize = 100;
+const TEXT_FLOWS: usize = 10;
+const TEXT_AGENTS: usize = 5;
 
 pub(super) struct Screen {
     reading: Reading,
-    shows_agents: bool,
-    order: usize,
+    table: Table,
+    order: Measure,
     /// Once the user has moved, the selection follows its row up and down the table.
-    chosen: Option<Key>,
-}
-
-#[derive(PartialEq)]
-enum Key {
-    Flow(Flow),
-    Agent(Agent),
+    chosen: Option<Caller>,
 }
 
 impl Screen {
     pub(super) fn new(reading: Reading) -> Self {
-        Self { reading, shows_agents: false, order: 0, chosen: None }
+        Self { reading, table: Table::Flows, order: Measure::Seats, chosen: None }
     }
 
     pub(super) fn update(&mut self, reading: Reading) {
         self.reading = reading;
-        self.sort();
+        self.reading.report.sort(self.order);
     }
 
     pub(super) fn switch_table(&mut self) {
-        (self.shows_agents, self.chosen) = (!self.shows_agents, None);
+        (self.table, self.chosen) = (self.table.other(), None);
     }
 
     pub(super) fn switch_order(&mut self) {
-        (self.order, self.chosen) = ((self.order + 1) % ORDERS.len(), None);
-        self.sort();
+        (self.order, self.chosen) = (self.order.next(), None);
+        self.reading.report.sort(self.order);
     }
 
     pub(super) fn step(&mut self, by: isize) {
-        let next = self.rows(self.shows_agents).into_iter().nth(self.selected().saturating_add_signed(by));
-        self.chosen = next.map(|(key, ..)| key).or(self.chosen.take());
+        let (entries, selected) = self.selection();
+        let next = entries.into_iter().nth(selected.saturating_add_signed(by)).map(|entry| entry.caller);
+        self.chosen = next.or(self.chosen.take());
     }
 
     /// For the selected row's heaviest shape.
     pub(super) fn rule(&self) -> Option<String> {
-        let (key, _, shapes) = self.rows(self.shows_agents).into_iter().nth(self.selected())?;
-        let scope = match &key {
-            Key::Flow(flow) => Some(("namespace", flow.namespace.as_str())).filter(|(_, name)| !name.is_empty()),
-            Key::Agent(agent) => Some(("userAgent", agent.name.as_str())),
-        };
-        Some(rule::slow_down(shapes.first()?, scope))
+        let (entries, selected) = self.selection();
+        let entry = entries.get(selected)?;
+        Some(rule::slow_down(entry.shapes.first()?, entry.caller.scope()))
     }
 
     /// Both tables, without styles.
     pub(super) fn text(&self) -> String {
-        let tables = [self.table(false, 100, 10, 0), self.shapes(100), self.table(true, 100, 5, 0)];
-        let parts = [self.summary(), self.levels(100, usize::MAX)].into_iter().chain(tables);
-        let text = |part: Vec<Line>| part.iter().map(|(line, _)| format!("{}\n", line.trim_end())).collect::<String>();
-        parts.map(text).collect::<Vec<_>>().join("\n")
-    }
-
-    fn sort(&mut self) {
-        let report = &mut self.reading.report;
-        report::sort(&mut report.flows, self.order);
-        report::sort(&mut report.user_agents, self.order);
-        let shapes = report.flows.iter_mut().map(|row| &mut row.shapes);
-        for shapes in shapes.chain(report.user_agents.iter_mut().map(|row| &mut row.shapes)) {
-            report::sort(shapes, self.order);
-        }
-    }
-
-    fn rows(&self, agents: bool) -> Vec<(Key, Usage, &[Row<Shape>])> {
         let report = &self.reading.report;
-        if agents {
-            report.user_agents.iter().map(|row| (Key::Agent(row.key.clone()), row.usage, &*row.shapes)).collect()
-        } else {
-            report.flows.iter().map(|row| (Key::Flow(row.key.clone()), row.usage, &*row.shapes)).collect()
-        }
+        let [mut flows, mut agents] = [Table::Flows, Table::Agents].map(|table| table.entries(report));
+        flows.truncate(TEXT_FLOWS);
+        agents.truncate(TEXT_AGENTS);
+        let parts = [
+            sections::summary(&self.reading),
+            sections::levels(&report.levels, usize::MAX, TEXT_WIDTH),
+            sections::callers(Table::Flows, self.order, &flows, TEXT_WIDTH),
+            sections::shapes(flows.first(), TEXT_WIDTH),
+            sections::callers(Table::Agents, self.order, &agents, TEXT_WIDTH),
+        ];
+        let text = |lines: Lines| String::from_iter(lines.iter().map(|it| format!("{}\n", it.to_string().trim_end())));
+        parts.map(text).join("\n")
     }
 
-    fn selected(&self) -> usize {
-        self.rows(self.shows_agents).iter().position(|(key, ..)| Some(key) == self.chosen.as_ref()).unwrap_or(0)
+    /// The entries of the table in view, and the position of the selected one.
+    fn selection(&self) -> (Vec<Entry<'_>>, usize) {
+        let entries = self.table.entries(&self.reading.report);
+        let selected = entries.iter().position(|entry| Some(&entry.caller) == self.chosen.as_ref());
+        (entries, selected.unwrap_or(0))
     }
 
-    fn summary(&self) -> Vec<Line> {
-        let Reading { replicas, report } = &self.reading;
-        let unready = report.upstreams.iter().filter(|server| server.state != "ready");
-        let unready: Vec<_> = unready
-            .map(|server| format!("{} is {}", server.address.as_ref().unwrap_or(&server.url), server.state))
-            .collect();
-        let failures: Vec<_> = self.reading.failures().collect();
-        let (answering, servers) = (replicas.len() - failures.len(), report.upstreams.len());
-        let health =
-            format!("Replicas {answering}/{}   Upstreams ready {}/{servers}", replicas.len(), servers - unready.len());
-        let totals = &report.total_seats;
-        let [now, least, most] =
-            [totals.last(), totals.iter().min(), totals.iter().max()].map(|seats| *seats.unwrap_or(&0));
-        let total = format!("Total seats {now} ({least}-{most} in {}s)", totals.len());
-        let mut lines = vec![(health, Style::default()), (total, Style::default())];
-        let troubles = [failures, unready].concat().join("; ");
-        lines.extend((!troubles.is_empty()).then(|| (printable(&troubles), Style::default().fg(Color::Red))));
-        lines
-    }
-
-    fn levels(&self, width: usize, count: usize) -> Vec<Line> {
-        let mut levels: Vec<&Level> = self.reading.report.levels.iter().collect();
-        let trouble = |level: &Level| level.usage.refused + level.usage.waiting + level.usage.seats;
-        levels.sort_by(|a, b| trouble(b).total_cmp(&trouble(a)));
-        let title =
-            if levels.len() > count { format!("LEVEL ({count} of {})", levels.len()) } else { "LEVEL".to_owned() };
-        let lines = levels.into_iter().take(count).map(|Level { name, limit, seats_in_use, queued, usage }| {
-            // By Little's law.
-            let delay = 1000.0 * usage.waiting / (usage.requests + usage.refused).max(0.05);
-            let delay = if delay < 1000.0 { format!("{delay:.0}ms") } else { format!("{:.1}s", delay / 1000.0) };
-            let seats = format!("{seats_in_use}/{limit}");
-            row(name, &format!("{seats:>12}{queued:>8}{delay:>8}{}", figures(*usage)), width, *usage)
-        });
-        [heading(&title, &format!("IN USE/LIMIT WAITING   DELAY{FIGURES}"), width)].into_iter().chain(lines).collect()
-    }
-
-    fn table(&self, agents: bool, width: usize, count: usize, first: usize) -> Vec<Line> {
-        let (order, schema_width) = (ORDERS[self.order], width / 5);
-        let lines = self.rows(agents).into_iter().skip(first).take(count).map(|(key, usage, _)| match key {
-            Key::Agent(agent) => {
-                row(if agent.name.is_empty() { "(none)" } else { &agent.name }, &figures(usage), width, usage)
-            }
-            Key::Flow(flow) => {
-                let name = if flow.namespace.is_empty() { flow.user } else { format!("namespace {}", flow.namespace) };
-                row(&name, &(fit(&flow.schema, schema_width) + &figures(usage)), width, usage)
-            }
-        });
-        let (title, schema) =
-            if agents { ("USER AGENT", String::new()) } else { ("FLOW", fit("SCHEMA", schema_width)) };
-        [heading(&format!("{title} by {order}"), &(schema + FIGURES), width)].into_iter().chain(lines).collect()
-    }
-
-    fn shapes(&self, width: usize) -> Vec<Line> {
-        let mut lines = vec![heading("ITS REQUESTS", FIGURES, width)];
-        let Some((key, _, shapes)) = self.rows(self.shows_agents).into_iter().nth(self.selected()) else {
-            return lines;
-        };
-        for Row { key: shape, usage, .. } in shapes.iter().take(SHAPES) {
-            let part = |sign: &str, name: &str| if name.is_empty() { String::new() } else { format!("{sign}{name}") };
-            let Shape { verb, path, resource, .. } = shape;
-            let mut text =
-                format!("{verb} {path}{resource}{}{}", part(".", &shape.api_group), part("/", &shape.subresource));
-            text += if path.is_empty() && !shape.namespaced { ", cluster-wide" } else { "" };
-            text += if shape.unbounded { ", unbounded" } else { "" };
-            if !matches!(&key, Key::Flow(flow) if flow.user == shape.user) {
-                text += &part(", by ", &shape.user.replacen("system:serviceaccount:", "…:", 1));
-            }
-            lines.push(row(&text, &figures(*usage), width, *usage));
+    /// As many rows as `area` holds, scrolled just far enough to show the selected one.
+    fn callers(&self, entries: &[Entry<'_>], selected: usize, area: Rect) -> Lines {
+        let rows = usize::from(area.height.saturating_sub(TABLE_FRAME).max(1));
+        let first = (selected + 1).saturating_sub(rows);
+        let shown = &entries[first..entries.len().min(first + rows)];
+        let mut lines = sections::callers(self.table, self.order, shown, area.width.into());
+        if let Some(line) = lines.iter_mut().skip(1).nth(selected - first) {
+            line.style = line.style.add_modifier(Modifier::REVERSED);
         }
         lines
+    }
+
+    fn render_history(&self, summary: Rect, buffer: &mut Buffer) {
+        let Some(line) = summary.rows().nth(1).filter(|line| line.width > HISTORY_COLUMN) else { return };
+        let [_, area] = Layout::horizontal([Length(HISTORY_COLUMN), Fill(1)]).areas(line);
+        let totals = &self.reading.report.total_seats;
+        let spans = totals.chunks(totals.len().div_ceil(area.width.into()).max(1));
+        // The dips are what matters.
+        let bars = spans.filter_map(|span| span.iter().min());
+        Sparkline::default().data(bars).style(Style::new().cyan()).render(area, buffer);
     }
 }
 
 impl Widget for &Screen {
     fn render(self, area: Rect, buffer: &mut Buffer) {
-        let (width, height) = (usize::from(area.width), usize::from(area.height));
-        let mut lines = self.summary();
-        lines.resize(3, Line::default());
-        lines.extend(self.levels(width, height / 4 - height.min(4) / 4));
-        lines.push(Line::default());
+        let width = usize::from(area.width);
+        // With their heading, the levels take a quarter of the height at most.
+        let levels = sections::levels(&self.reading.report.levels, (area.height / 4).saturating_sub(1).into(), width);
+        let heights = [Length(SUMMARY_HEIGHT), Length(levels.len() as u16 + 1), Fill(1), Length(SHAPES + 1), Length(1)];
+        let [summary_area, levels_area, callers_area, shapes_area, keys_area] = Layout::vertical(heights).areas(area);
 
-        let count = height.saturating_sub(lines.len() + SHAPES + 4).max(1);
-        let (selected, end) = (self.selected(), lines.len() + count + 2);
-        let first = (selected + 1).saturating_sub(count);
-        let mut table = self.table(self.shows_agents, width, count, first);
-        if let Some((_, style)) = table.get_mut(1 + selected - first) {
-            *style = style.add_modifier(Modifier::REVERSED);
-        }
-        lines.extend(table);
-        lines.resize(end, Line::default());
-        lines.extend(self.shapes(width));
-        lines.resize(end + SHAPES + 1, Line::default());
-        let keys = "↑↓ select   tab flows/agents   s sort   r print a rule and quit   q quit";
-        lines.push((keys.to_owned(), Style::default().add_modifier(Modifier::DIM)));
-        for (y, (text, style)) in (area.top()..area.bottom()).zip(lines).filter(|_| width > 0) {
-            buffer.set_stringn(area.x, y, text, width, style);
-        }
-
-        let totals = &self.reading.report.total_seats;
-        if area.width > HISTORY_COLUMN && height > 1 {
-            let place = Rect::new(area.x + HISTORY_COLUMN, area.y + 1, area.width - HISTORY_COLUMN, 1);
-            // The dips are what matters.
-            let spans = totals.chunks(totals.len().div_ceil(place.width.into()).max(1));
-            let bars: Vec<u64> = spans.filter_map(|span| span.iter().copied().min()).collect();
-            Sparkline::default().data(&bars).style(Style::default().fg(Color::Cyan)).render(place, buffer);
-        }
+        let (entries, selected) = self.selection();
+        Text::from(sections::summary(&self.reading)).render(summary_area, buffer);
+        self.render_history(summary_area, buffer);
+        Text::from(levels).render(levels_area, buffer);
+        Text::from(self.callers(&entries, selected, callers_area)).render(callers_area, buffer);
+        Text::from(sections::shapes(entries.get(selected), width)).render(shapes_area, buffer);
+        Line::raw(KEYS).dim().render(keys_area, buffer);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::usage::report::{Flow, Level, Row, Shape, Usage};
+
+    /// Eight levels and nine flows, of which the first has the most seats and the last the most bytes.
+    fn busy_screen() -> Screen {
+        let mut reading = Reading::default();
+        reading.report.total_seats = vec![80, 40, 20, 60];
+        for n in 1..=9 {
+            let seats = f64::from(10 - n);
+            let usage = Usage { seats, waiting: seats, bytes: f64::from(n) * 1e6, requests: 7.0, refused: 0.0 };
+            let user = format!("user-{n}");
+            let shape = Shape { user: user.clone(), verb: "list".into(), resource: "pods".into(), ..Shape::default() };
+            let key = Flow { user, schema: "people".into(), ..Flow::default() };
+            reading.report.flows.push(Row { key, usage, shapes: vec![Row { key: shape, usage, shapes: Vec::new() }] });
+            reading.report.levels.push(Level { name: format!("l{n}"), limit: 60, seats_in_use: 32, queued: 2, usage });
+        }
+        reading.report.levels.pop();
+        Screen::new(reading)
+    }
+
+    /// The lines at 80x24, and which of them is selected.
+    fn draw(screen: &Screen) -> (Vec<String>, usize) {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
+        screen.render(buffer.area, &mut buffer);
+        let lines = buffer.content.chunks(80);
+        let selected = lines.clone().position(|line| line[0].modifier.contains(Modifier::REVERSED)).unwrap();
+        let lines = lines.map(|line| String::from_iter(line.iter().map(|cell| cell.symbol())).trim_end().to_owned());
+        (lines.collect(), selected)
+    }
+
+    #[test]
+    fn every_part_has_its_place_at_80_by_24() {
+        let expected = "\
+Replicas 0/0   Upstreams ready 0/0
+Total seats 60 (20-80 in 4s)            █▄▂▆
+
+LEVEL (5 of 8)         IN USE/LIMIT WAITING   DELAY  SEATS BYTES/S  REQ/S  REF/S
+l1                            32/60       2    1.3s    9.0    1.0M    7.0      0
+l2                            32/60       2    1.1s    8.0    2.0M    7.0      0
+l3                            32/60       2    1.0s    7.0    3.0M    7.0      0
+l4                            32/60       2   857ms    6.0    4.0M    7.0      0
+l5                            32/60       2   714ms    5.0    5.0M    7.0      0
+
+FLOW by seats                      SCHEMA            SEATS BYTES/S  REQ/S  REF/S
+user-1                             people              9.0    1.0M    7.0      0
+user-2                             people              8.0    2.0M    7.0      0
+user-3                             people              7.0    3.0M    7.0      0
+user-4                             people              6.0    4.0M    7.0      0
+user-5                             people              5.0    5.0M    7.0      0
+user-6                             people              4.0    6.0M    7.0      0
+user-7                             people              3.0    7.0M    7.0      0
+
+ITS REQUESTS                                         SEATS BYTES/S  REQ/S  REF/S
+list pods, cluster-wide                                9.0    1.0M    7.0      0
+
+
+↑↓ select   tab flows/agents   s sort   r print a rule and quit   q quit";
+        assert_eq!(draw(&busy_screen()).0.join("\n"), expected);
+    }
+
+    #[test]
+    fn the_selection_stays_in_view_and_is_what_the_rule_names() {
+        let selects = |screen: &Screen, user: &str| {
+            let (lines, selected) = draw(screen);
+            assert!(lines[selected].starts_with(user), "{user}: {lines:#?}");
+            assert!(screen.rule().unwrap().contains(&format!("request.user == '{user}'")));
+        };
+        let mut screen = busy_screen();
+        screen.step(-1);
+        selects(&screen, "user-1");
+        (0..20).for_each(|_| screen.step(1));
+        selects(&screen, "user-9");
+        screen.switch_order();
+        screen.step(1);
+        selects(&screen, "user-8");
+        screen.switch_table();
+        assert_eq!(screen.rule(), None);
+    }
 
     #[test]
     fn hostile_names_stay_text_in_their_columns_at_any_size() {
