@@ -7,7 +7,9 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use sluice_flowcontrol::scheduler::{Arrival, Cause, Ending, LevelId, Scheduler, Seats, Shape, Ticket, Verdict};
+use sluice_flowcontrol::scheduler::{
+    Arrival, Cause, Ending, LevelId, Scheduler, Seats, Shape, Ticket, Verdict, wait_limit,
+};
 use sluice_flowcontrol::{LevelConfig, flow_hash};
 use tokio::time::Instant;
 
@@ -16,7 +18,6 @@ use crate::metrics::Counted;
 use crate::refusal::Refusal;
 
 const TICK: Duration = Duration::from_millis(100);
-const MAX_WAIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Queues {
     scheduler: Mutex<Scheduler<Entry>>,
@@ -140,8 +141,7 @@ impl Queues {
     async fn wait(&self, seat: &Seat, seats: u32) -> Verdict {
         let series = seat.request.matched().metrics.series();
         let _counted = (Counted::new(&series.inqueue_requests, 1), Counted::new(&series.inqueue_seats, seats));
-        let timeout =
-            seat.request.asked.info.timeout().map_or(self.request_timeout, |own| own.min(self.request_timeout));
+        let deadline = seat.since + wait_limit(&seat.request.asked.info, self.request_timeout);
         let decided = poll_fn(|cx| {
             let mut scheduler = self.scheduler.lock();
             let verdict = scheduler.verdict(seat.ticket);
@@ -151,7 +151,7 @@ impl Queues {
             scheduler.payload_mut(seat.ticket).waker = Some(cx.waker().clone());
             Poll::Pending
         });
-        tokio::time::timeout_at(seat.since + MAX_WAIT.min(timeout / 4), decided).await.unwrap_or_else(|_| {
+        tokio::time::timeout_at(deadline, decided).await.unwrap_or_else(|_| {
             let expire = |scheduler: &mut Scheduler<Entry>, now| {
                 scheduler.time_out(seat.ticket, now);
                 scheduler.verdict(seat.ticket)
