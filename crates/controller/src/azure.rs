@@ -106,7 +106,7 @@ impl Cloud for Azure {
     }
 
     async fn progress(&self, operation: &str) -> CloudResult<Progress> {
-        self.operation_is_done(operation).await.map(Progress::done_if)
+        self.operation_progress(operation).await
     }
 }
 

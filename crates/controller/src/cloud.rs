@@ -61,7 +61,7 @@ pub(crate) enum Progress {
     Running,
     Done,
     /// The cloud no longer knows the operation, which may have failed.
-    #[cfg_attr(not(feature = "gcp"), allow(dead_code))]
+    #[cfg_attr(not(any(feature = "azure", feature = "gcp")), allow(dead_code))]
     Forgotten,
 }
 

@@ -4,7 +4,7 @@ use reqwest::{Method, StatusCode};
 
 use super::{Azure, errors};
 use crate::cloud::http::Reply;
-use crate::cloud::{CloudError, CloudResult, Started};
+use crate::cloud::{CloudError, CloudResult, Progress, Started};
 
 /// Its URL has a status in its body, and comes first. The other's answers 202 until it answers as the call would have.
 const STATUS: &str = "azure-asyncoperation";
@@ -18,9 +18,9 @@ impl Azure {
         })
     }
 
-    pub(super) async fn operation_is_done(&self, handle: &str) -> CloudResult<bool> {
+    pub(super) async fn operation_progress(&self, handle: &str) -> CloudResult<Progress> {
         let Some((header, target)) = handle.split_once(':').filter(|(_, target)| target.starts_with('/')) else {
-            return Ok(true);
+            return Ok(Progress::Forgotten);
         };
         // That we may not look does not mean that it has failed.
         let doubt = |error| match error {
@@ -30,18 +30,19 @@ impl Azure {
         let reply = self.http.send(self.request(Method::GET, target).await.map_err(doubt)?).await?;
         match reply.status.as_u16() {
             // ARM shows an operation only to whoever began it. The resource itself will tell.
-            403 | 404 => return Ok(true),
+            403 => return Ok(Progress::Done),
+            404 => return Ok(Progress::Forgotten),
             400 | 409 if header == RESULT => return Err(errors::failed_operation(&reply.body["error"])),
             _ => {}
         }
         let reply = errors::success(reply).map_err(doubt)?;
         if header == RESULT {
-            return Ok(reply.status != StatusCode::ACCEPTED);
+            return Ok(Progress::done_if(reply.status != StatusCode::ACCEPTED));
         }
         match reply.body["status"].as_str().unwrap_or_default().to_lowercase().as_str() {
-            "succeeded" => Ok(true),
+            "succeeded" => Ok(Progress::Done),
             "failed" | "canceled" | "cancelled" => Err(errors::failed_operation(&reply.body["error"])),
-            _ => Ok(false),
+            _ => Ok(Progress::Running),
         }
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use sluice_testbed::becomes;
 use sluice_testbed::cloud::{ALWAYS, Answer, Azure, Fault, Match};
+use sluice_testbed::{becomes, eventually};
 
 use crate::contract::google::stand_in;
 use crate::contract::{Bound, Subject, azure, is_polled, shows};
@@ -81,6 +81,24 @@ async fn an_operation_that_we_may_not_read_is_judged_by_its_resource() -> Result
     assert!(hidden.hits() > 0);
     assert_eq!(it.front().count(Match::writes()), 1);
     it.admits(&bound.name, &bound.secret(&scene).await?).await
+}
+
+#[tokio::test]
+async fn a_password_is_set_again_if_arm_forgets_the_operation() -> Result<()> {
+    let (scene, it) = (Scene::shared().await?, azure::mysql()?);
+    let bound = Bound::new(&scene, &it, json!({})).await?;
+    let old = bound.secret(&scene).await?;
+    it.azure.fail_next_operation("InternalServerError", "The server was restarting.");
+    let forgotten = it.front().inject(Match::action("operation"), 1, Fault::NotFound);
+    scene.own_secret(&bound.resource).patch(json!({"data": {"password": null}})).await?;
+    eventually("a new password that works", async || {
+        let new = bound.secret(&scene).await?;
+        ensure!(new["password"] != old["password"], "it is the old one");
+        it.admits(&bound.name, &new).await
+    })
+    .await?;
+    assert_eq!(forgotten.hits(), 1);
+    Ok(())
 }
 
 #[tokio::test]

@@ -177,7 +177,7 @@ impl State {
             ("GET", _) if segments.len().is_multiple_of(2) => self.page(call, path),
             ("GET", Some(body)) => Answer::json(200, &body),
             ("POST", _) if path.ends_with("/regenerateKey") && call.json()["keyType"] == "Primary" => {
-                self.passwords.insert(root, format!("dummy-key-{}", self.operations.len()));
+                self.set_password(&root, format!("dummy-key-{}", self.operations.len()));
                 let database = path.trim_end_matches("/regenerateKey");
                 let body = self.resources.get(database).cloned();
                 self.begin(call, database, body.clone(), body)
@@ -199,9 +199,18 @@ impl State {
                 if let Err(refusal) = services::complete(path, &mut body, present.as_ref()) {
                     return refusal;
                 }
-                self.passwords.extend(password.and_then(|it| Some((path.to_owned(), it.as_str()?.to_owned()))));
+                if let Some(Value::String(password)) = password {
+                    self.set_password(path, password);
+                }
                 self.begin(call, path, present, Some(body))
             }
+        }
+    }
+
+    /// Unless the operation that is about to begin will fail.
+    fn set_password(&mut self, path: &str, password: String) {
+        if self.failure.is_none() {
+            self.passwords.insert(path.to_owned(), password);
         }
     }
 
