@@ -1,27 +1,40 @@
 //! The terminal: its keys, and a new reading every second.
 
-use std::io;
+use std::io::{self, stdout};
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::{StreamExt as _, stream};
-use ratatui::DefaultTerminal;
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::execute;
+use ratatui::crossterm::terminal::{EnterAlternateScreen, enable_raw_mode};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::replicas::{Reading, Replicas};
 use super::screen::Screen;
 
-/// Returns the rule, if the user asked for one.
-pub(super) async fn run(replicas: &Replicas, first: Reading) -> io::Result<Option<String>> {
-    let outcome = async { interact(ratatui::try_init()?, replicas, first).await }.await;
-    ratatui::restore();
-    outcome
+/// Gives the terminal back, however the command ends. `ratatui::init` does it in a panic hook that prints, which aborts
+/// when the terminal is gone.
+struct Restore;
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+    }
 }
 
-async fn interact(mut terminal: DefaultTerminal, replicas: &Replicas, first: Reading) -> io::Result<Option<String>> {
+/// Returns the rule, if the user asked for one.
+pub(super) async fn run(replicas: &Replicas, first: Reading) -> io::Result<Option<String>> {
+    // First, so that no signal can leave the terminal raw.
     let mut terminate = signal(SignalKind::terminate())?;
+    enable_raw_mode()?;
+    let _restore = Restore;
+    execute!(stdout(), EnterAlternateScreen)?;
+    let mut terminal = Terminal::new(CrosstermBackend::new(stdout()))?;
+
     let (sender, mut events) = mpsc::channel(16);
     std::thread::spawn(move || while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
     let mut readings = pin!(stream::repeat(()).then(async |()| {

@@ -1,7 +1,7 @@
 //! What `top` shows, at any size from 80x24 up.
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::Constraint::{Fill, Length, Min};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Modifier, Style, Stylize as _};
 use ratatui::text::{Line, Text};
@@ -117,8 +117,12 @@ impl Widget for &Screen {
         let width = usize::from(area.width);
         // With their heading, the levels take a quarter of the height at most.
         let levels = sections::levels(&self.reading.report.levels, (area.height / 4).saturating_sub(1).into(), width);
-        let heights = [Length(SUMMARY_HEIGHT), Length(levels.len() as u16 + 1), Fill(1), Length(SHAPES + 1), Length(1)];
-        let [summary_area, levels_area, callers_area, shapes_area, keys_area] = Layout::vertical(heights).areas(area);
+        let levels_height = levels.len() as u16 + 1;
+        // In a short pane the callers matter most, so what is below them goes first.
+        let [summary_area, rest] = Layout::vertical([Length(SUMMARY_HEIGHT), Fill(1)]).areas(area);
+        let [levels_area, rest] = Layout::vertical([Length(levels_height), Fill(1)]).areas(rest);
+        let [callers_area, rest] = Layout::vertical([Min(TABLE_FRAME + 1), Length(SHAPES + 2)]).areas(rest);
+        let [shapes_area, keys_area] = Layout::vertical([Fill(1), Length(1)]).areas(rest);
 
         let (entries, selected) = self.selection();
         Text::from(sections::summary(&self.reading)).render(summary_area, buffer);
@@ -152,9 +156,9 @@ mod tests {
         Screen::new(reading)
     }
 
-    /// The lines at 80x24, and which of them is selected.
-    fn draw(screen: &Screen) -> (Vec<String>, usize) {
-        let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
+    /// The lines at 80 columns, and which of them is selected.
+    fn draw(screen: &Screen, height: u16) -> (Vec<String>, usize) {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, 80, height));
         screen.render(buffer.area, &mut buffer);
         let lines = buffer.content.chunks(80);
         let selected = lines.clone().position(|line| line[0].modifier.contains(Modifier::REVERSED)).unwrap();
@@ -189,13 +193,21 @@ list pods, cluster-wide                                9.0    1.0M    7.0      0
 
 
 ↑↓ select   tab flows/agents   s sort   r print a rule and quit   q quit";
-        assert_eq!(draw(&busy_screen()).0.join("\n"), expected);
+        assert_eq!(draw(&busy_screen(), 24).0.join("\n"), expected);
+    }
+
+    #[test]
+    fn a_short_pane_still_shows_the_heaviest_flow() {
+        for height in 8..24 {
+            let (lines, selected) = draw(&busy_screen(), height);
+            assert!(lines[selected].starts_with("user-1 "), "{lines:#?}");
+        }
     }
 
     #[test]
     fn the_selection_stays_in_view_and_is_what_the_rule_names() {
         let selects = |screen: &Screen, user: &str| {
-            let (lines, selected) = draw(screen);
+            let (lines, selected) = draw(screen, 24);
             assert!(lines[selected].starts_with(user), "{user}: {lines:#?}");
             assert!(screen.rule().unwrap().contains(&format!("request.user == '{user}'")));
         };
