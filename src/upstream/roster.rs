@@ -13,16 +13,16 @@ const RESOLVE_PERIOD: Duration = Duration::from_secs(5);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Upstream {
-    /// Must run on the control thread, from before the addresses change. `on_retired` is called when a server has left
-    /// the list.
+    /// Must run on the control thread. `on_retired` is called when a server has left the list.
     pub(crate) async fn keep_roster(self: Arc<Self>, on_retired: impl Fn()) {
         let mut addresses = self.addresses.subscribe();
         loop {
-            let _ = timeout(RESOLVE_PERIOD, addresses.changed()).await;
             // Until it is asked, a server that joins later is not known to be up.
             if self.resolve(State::Unready).await {
                 on_retired();
             }
+            // The wait comes last, so that a look-up that failed at start-up is tried again at once.
+            let _ = timeout(RESOLVE_PERIOD, addresses.changed()).await;
         }
     }
 
