@@ -63,6 +63,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(args.logs.iter().filter(|path| *path == "-").count() < 2, "standard input can be read only once");
+    if let Some(path) = &args.html {
+        // As in `--html audit*.log`, where the page's name was forgotten.
+        ensure!(!log::is_audit_log(path), "--html: {} is an audit log; name a file for the page", path.display());
+    }
     let load = |paths| {
         let loaded = policy_files::load(paths, !args.no_default_policy);
         print_problems(&loaded)?;

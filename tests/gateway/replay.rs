@@ -182,3 +182,23 @@ async fn the_page_has_its_charts_and_keeps_a_hostile_name_as_text() -> Result<()
     assert_eq!(dom.matches("<title>global-default</title></path>\n</svg>").count(), 4);
     Ok(())
 }
+
+#[test]
+fn the_page_replaces_an_older_page_but_never_a_log() -> Result<()> {
+    let folder = TempDir::new()?;
+    let (page, rotated) = (folder.path().join("page.html"), folder.path().join("audit-1.log"));
+    let log = lines(&[event("alice", POD, 0, 100)]);
+    fs::write(&rotated, &log)?;
+    let files = [("audit-2.log", log.as_bytes())];
+
+    let Exit { status, stderr, .. } = replay(&files, &["--html", rotated.to_str().unwrap(), "audit-2.log"], b"")?;
+    assert!(!status.success() && stderr.contains("audit-1.log is an audit log"), "{stderr}");
+    assert_eq!(fs::read_to_string(&rotated)?, log);
+
+    for user in ["carol", "dave"] {
+        let log = lines(&[event(user, POD, 0, 100)]);
+        replay(&[], &["--html", page.to_str().unwrap(), "-"], log.as_bytes())?.success()?;
+        assert!(fs::read_to_string(&page)?.contains(&format!("<td>{user}</td>")));
+    }
+    Ok(())
+}

@@ -151,6 +151,12 @@ impl Log {
     }
 }
 
+/// Whether `path` is a file with an audit event in it. A pipe or a terminal is not read.
+pub(super) fn is_audit_log(path: &Path) -> bool {
+    let log = path.canonicalize().ok().filter(|path| path.is_file()).and_then(|path| Log::open(&path).ok());
+    log.is_some_and(|mut log| log.peek(&mut Reading::new()).is_some())
+}
+
 impl Unreadable {
     fn add(&mut self, file: &str, line: u64, reason: &str) {
         self.count += 1;
