@@ -109,7 +109,8 @@ impl Verdict {
         judge("resident MiB, median", 0.5, |sample| sample.mib);
         judge("descriptors, median", 0.5, |sample| sample.descriptors);
         // A removed FlowSchema keeps its many series until its last request ends, which makes the median jump.
-        judge("metric series, fewest", 0.0, |sample| sample.series);
+        // A new one has none until its first request, which makes the minimum jump.
+        judge("metric series, lower quartile", 0.25, |sample| sample.series);
     }
 
     pub(super) async fn of_rest(&mut self, gateway: &Gateway, before: Sample) {
@@ -178,8 +179,9 @@ fn quarters(mut values: Vec<f64>, rank: f64) -> [f64; 2] {
 mod tests {
     use super::*;
 
-    fn failures(mib: impl Fn(f64) -> f64) -> Vec<String> {
-        let sample = |second| Sample { mib: mib(second), descriptors: 90.0, upstream_connections: 9.0, series: 900.0 };
+    const STEADY: Sample = Sample { mib: 100.0, descriptors: 90.0, upstream_connections: 9.0, series: 417.0 };
+
+    fn failures(sample: impl Fn(f64) -> Sample) -> Vec<String> {
         let mut verdict = Verdict::default();
         verdict.of_growth(&(0..600).map(f64::from).map(sample).collect::<Vec<_>>());
         verdict.failed
@@ -187,8 +189,17 @@ mod tests {
 
     #[test]
     fn steady_growth_fails_but_warming_up_and_spikes_do_not() {
+        let failures = |mib: fn(f64) -> f64| failures(|second| Sample { mib: mib(second), ..STEADY });
         assert_eq!(failures(|second| 100.0 + second / 20.0), ["resident MiB, median"]);
         assert!(failures(|second| second.min(100.0)).is_empty());
         assert!(failures(|second| if second > 570.0 { 300.0 } else { 100.0 }).is_empty());
+    }
+
+    #[test]
+    fn a_series_left_by_each_reload_fails_but_a_gap_or_an_overlap_between_schemas_does_not() {
+        let failures = |series: fn(f64) -> f64| failures(|second| Sample { series: series(second), ..STEADY });
+        assert_eq!(failures(|second| if second == 200.0 { 334.0 } else { 417.0 }), [""; 0]);
+        assert_eq!(failures(|second| if second > 500.0 { 507.0 } else { 417.0 }), [""; 0]);
+        assert_eq!(failures(|second| 417.0 + second), ["metric series, lower quartile"]);
     }
 }
