@@ -64,14 +64,17 @@ fn baseline_probes_leave_slow_lists_most_of_the_server() {
 
 #[test]
 fn a_flood_of_gets_waits_in_the_gateway_and_not_in_the_server() {
-    for seed in 0..5 {
-        let mut simulation = server(2.0, seed);
-        let quiet = simulation.add(probe(GET));
-        simulation.run(5.0);
-        simulation.add(flood(GET, 200));
-        let span = simulation.run(60.0);
-        let p99 = span.crowds[quiet].p99();
-        assert!(span.busy > 0.95 && p99 < 0.06, "seed {seed}: {} busy, p99 {p99}", span.busy);
+    // The quicker the server, the less its other callers should wait.
+    for (cpu, most) in [(0.0005, 0.02), (0.002, 0.06)] {
+        for seed in 0..5 {
+            let (mut simulation, get) = (server(2.0, seed), Work { cpu, ..GET });
+            let quiet = simulation.add(probe(get));
+            simulation.run(5.0);
+            simulation.add(flood(get, 200));
+            let span = simulation.run(60.0);
+            let p99 = span.crowds[quiet].p99();
+            assert!(span.busy > 0.95 && p99 < most, "{cpu} s, seed {seed}: {} busy, p99 {p99}", span.busy);
+        }
     }
 }
 

@@ -37,9 +37,12 @@ params! {
     /// A reply is on time within `tolerance × baseline + slack`. What exceeds 1 is the queue that the server is left
     /// with, which keeps it busy and lets the total grow.
     tolerance: f64 = 1.25,
-    /// Jitter exceeds a quarter of a quick request. With 10 ms, a flood of gets leaves a small server a third idle.
-    /// With 20 ms, its neighbours' slowest replies gain little.
-    slack: f64 = 0.017,
+    /// Jitter exceeds a quarter of a quick request, and is shorter on a quicker server, so the slack is this many
+    /// baselines. With two, a flood of gets can leave a small server a third idle. With six, its neighbours' slowest
+    /// replies gain little.
+    slack_baselines: f64 = 3.5,
+    /// Even the quickest server pauses, and `tolerance` covers the jitter of slow requests.
+    slack: Range<f64> = 0.008..0.017,
     /// A wide reply gets this or the slack, not both. With both, two of 50 ms that share a core would be on time.
     wide_tolerance: f64 = 1.33,
     /// No reply counts as later than this. Our own load at most doubles in a round, so what is later has another

@@ -70,9 +70,10 @@ impl Round {
         match sample.reading {
             Reading::Against { baseline } => {
                 let wide = sample.seats > f64::from(NARROW_SEATS);
+                let slack = (PARAMS.slack_baselines * baseline).clamp(PARAMS.slack.start, PARAMS.slack.end);
                 let allowed = match wide {
-                    true => (PARAMS.wide_tolerance * baseline).max(baseline + PARAMS.slack),
-                    false => PARAMS.tolerance * baseline + PARAMS.slack,
+                    true => (PARAMS.wide_tolerance * baseline).max(baseline + slack),
+                    false => PARAMS.tolerance * baseline + slack,
                 };
                 self.judged_work += work;
                 self.earning_work += work - sample.seats * sample.fan_out;
