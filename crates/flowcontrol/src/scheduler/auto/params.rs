@@ -38,7 +38,7 @@ params! {
     /// with, which keeps it busy and lets the total grow.
     tolerance: f64 = 1.25,
     /// Jitter exceeds a quarter of a quick request, and is shorter on a quicker server, so the slack is this many
-    /// baselines. With two, a flood of gets can leave a small server a third idle. With six, its neighbours' slowest
+    /// baselines. With too few, a flood of gets leaves a small server partly idle. With six, its neighbours' slowest
     /// replies gain little.
     slack_baselines: f64 = 3.5,
     /// Even the quickest server pauses, and `tolerance` covers the jitter of slow requests.
