@@ -118,13 +118,13 @@ async fn distinct_users_and_agents_add_no_metric_series() -> Result<()> {
     };
     visit(0).await?;
     rig.settle().await?;
-    let before = rig.gateway.metrics().await?.series();
+    let before = rig.gateway.metrics().await?.series().count();
 
     for number in 1..300 {
         visit(number).await?;
     }
     let metrics = rig.gateway.metrics().await?;
-    assert_eq!(metrics.series(), before);
+    assert_eq!(metrics.series().count(), before);
     assert!(!metrics.0.contains("visit") && !metrics.0.contains("127.0.0.1"), "{}", metrics.0);
     Ok(())
 }

@@ -45,9 +45,9 @@ impl Metrics {
         })
     }
 
-    /// How many series there are in all.
-    pub fn series(&self) -> usize {
-        self.samples().count()
+    /// Every series, as its name and labels.
+    pub fn series(&self) -> impl Iterator<Item = &str> {
+        self.samples().map(|(series, _)| series)
     }
 
     /// A histogram counts only by its series, such as `_count`: its bare name never has a value.
@@ -76,7 +76,7 @@ mod tests {
         assert_eq!(metrics.sum("a", &[]), 11.0);
         assert_eq!(metrics.sum("a", &[("x", "1")]), 1.0);
         assert_eq!(metrics.sum("a", &[("x", "1"), ("y", "3")]), 0.0);
-        assert_eq!(metrics.series(), 4);
+        assert_eq!(metrics.series().count(), 4);
     }
 
     #[test]

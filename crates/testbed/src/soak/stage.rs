@@ -95,6 +95,11 @@ pub(super) fn configuration(upstreams: &[Endpoint]) -> String {
     json!({"upstream": upstreams.iter().map(Endpoint::url).collect::<Vec<_>>()}).to_string()
 }
 
+/// The edition of the policy that a metric series is about, if any.
+pub(super) fn edition_of(series: &str) -> Option<u64> {
+    series.split_once("\"edition-")?.1.split_once('"')?.0.parse().ok()
+}
+
 /// Each edition has a FlowSchema and a rule of new names, so whatever is kept by name has to be let go of.
 pub(super) fn policy(edition: usize) -> String {
     format!(
@@ -117,7 +122,7 @@ spec:
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
-metadata: {{name: carol-{edition}}}
+metadata: {{name: edition-{edition}}}
 spec:
   priorityLevelConfiguration: {{name: workload-high}}
   rules:
@@ -126,7 +131,7 @@ spec:
 ---
 apiVersion: sluice.dev/v1alpha1
 kind: RequestRule
-metadata: {{name: generous-{edition}}}
+metadata: {{name: edition-{edition}}}
 spec: {{match: {{}}, action: {{rateLimit: {{perSecond: 10000, unit: Seats, scope: Cluster}}}}}}
 "#
     )

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
+use super::stage::{REQUEST_TIMEOUT_SECONDS, edition_of};
 use super::work::Load;
 use crate::{Gateway, Metrics, eventually};
 
@@ -11,6 +12,8 @@ use crate::{Gateway, Metrics, eventually};
 const GROWTH: f64 = 0.1;
 /// A server that is killed takes some requests with it. More than this share means that the load did not happen.
 const FAILURES: f64 = 0.1;
+/// There is one a second, so no request lasts this many.
+const RECENT_EDITIONS: u64 = 2 * REQUEST_TIMEOUT_SECONDS;
 
 const GAUGES: [&str; 8] = [
     "sluice_buffered_bytes",
@@ -38,7 +41,7 @@ impl Sample {
             mib: gauge(&metrics, "process_resident_memory_bytes")? / f64::from(1 << 20),
             descriptors: gauge(&metrics, "process_open_fds")?,
             upstream_connections: gauge(&metrics, "sluice_upstream_connections")?,
-            series: metrics.series() as f64,
+            series: lasting_series(&metrics),
         })
     }
 
@@ -53,6 +56,14 @@ impl fmt::Display for Sample {
         let Self { mib, descriptors, upstream_connections, series } = self;
         write!(f, "{mib:.1} MiB, {descriptors} descriptors of which {upstream_connections} upstream, {series} series")
     }
+}
+
+/// A FlowSchema has its many series from its first request until its last one ends, so those of recent editions come
+/// and go by chance and are not counted.
+fn lasting_series(metrics: &Metrics) -> f64 {
+    let newest = metrics.series().filter_map(edition_of).max().unwrap_or_default();
+    let lasts = |series: &&str| edition_of(series).is_none_or(|edition| newest - edition > RECENT_EDITIONS);
+    metrics.series().filter(lasts).count() as f64
 }
 
 /// A gauge that is missing is not at zero.
@@ -104,16 +115,14 @@ impl Verdict {
 
     pub(super) fn of_growth(&mut self, samples: &[Sample]) {
         println!("\nThe second quarter, and the last");
-        let mut judge = |name, rank, figure: fn(&Sample) -> f64| {
-            let [early, late] = quarters(samples.iter().map(figure).collect(), rank);
+        let mut judge = |name, figure: fn(&Sample) -> f64| {
+            let [early, late] = quarters(samples.iter().map(figure).collect());
             let limit = early * (1.0 + GROWTH);
             self.row(name, late <= limit, format!("{early:.1}, then {late:.1}; at most {limit:.1}"));
         };
-        judge("resident MiB, median", 0.5, |sample| sample.mib);
-        judge("descriptors, median", 0.5, |sample| sample.descriptors);
-        // A removed FlowSchema keeps its many series until its last request ends, which makes the median jump.
-        // A new one has none until its first request, which makes the minimum jump.
-        judge("metric series, lower quartile", 0.25, |sample| sample.series);
+        judge("resident MiB, median", |sample| sample.mib);
+        judge("descriptors, median", |sample| sample.descriptors);
+        judge("metric series, median", |sample| sample.series);
     }
 
     pub(super) async fn of_rest(&mut self, gateway: &Gateway, before: Sample) {
@@ -168,13 +177,13 @@ impl Verdict {
     }
 }
 
-/// The value at `rank` (0.5 for the median) in the second quarter and in the last.
-fn quarters(mut values: Vec<f64>, rank: f64) -> [f64; 2] {
+/// The median of the second quarter and of the last.
+fn quarters(mut values: Vec<f64>) -> [f64; 2] {
     let count = values.len();
     [count / 4..count / 2, count * 3 / 4..count].map(|quarter| {
         let quarter = &mut values[quarter];
         quarter.sort_by(f64::total_cmp);
-        quarter.get((quarter.len() as f64 * rank) as usize).copied().unwrap_or(f64::NAN)
+        quarter.get(quarter.len() / 2).copied().unwrap_or(f64::NAN)
     })
 }
 
@@ -199,10 +208,21 @@ mod tests {
     }
 
     #[test]
-    fn a_series_left_by_each_reload_fails_but_a_gap_or_an_overlap_between_schemas_does_not() {
-        let failures = |series: fn(f64) -> f64| failures(|second| Sample { series: series(second), ..STEADY });
-        assert_eq!(failures(|second| if second == 200.0 { 334.0 } else { 417.0 }), [""; 0]);
-        assert_eq!(failures(|second| if second > 500.0 { 507.0 } else { 417.0 }), [""; 0]);
-        assert_eq!(failures(|second| 417.0 + second), ["metric series, lower quartile"]);
+    fn a_series_left_by_each_reload_fails_but_schemas_that_requests_still_hold_do_not() {
+        // Each schema that is held has 84 series, and each earlier one has left `leaked`.
+        let failures = |held: fn(u64) -> u64, leaked| {
+            failures(|second| {
+                let newest = second as u64;
+                let mut scrape = "steady 0\n".repeat(376);
+                for edition in 0..=newest {
+                    let count = if newest - edition < held(newest) { 84 } else { leaked };
+                    scrape += &format!("requests{{flow_schema=\"edition-{edition}\"}} 0\n").repeat(count);
+                }
+                Sample { series: lasting_series(&Metrics(scrape)), ..STEADY }
+            })
+        };
+        assert_eq!(failures(|second| second % 3, 0), [""; 0]);
+        assert_eq!(failures(|second| if second > 300 { 3 } else { 1 }, 0), [""; 0]);
+        assert_eq!(failures(|_| 1, 1), ["metric series, median"]);
     }
 }
