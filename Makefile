@@ -34,9 +34,9 @@ NEED_CONTROLLER = \
 	controller::the_server_accepts_every_cloud_example_and_a_tenant_may_apply_only_its_own \
 	manifests::generated_files_are_current
 # It has no port-forward over WebSocket, its informers get nowhere with watch-lists, and its CRDs cannot check a new
-# object by a rule that spares stored ones.
+# object by a rule that spares stored ones. Its kubectl gives up on a WebSocket whose reader rests.
 NOT_IN_1.29 = port_forward_works_over_websocket informers_that_began_with_a_watch_list \
-	empty_conditions::the_crd_refuses empty_conditions::a_stored_one
+	empty_conditions::the_crd_refuses empty_conditions::a_stored_one an_exec_over_websocket_arrives_whole
 
 # One package at a time, so that each gets the features that `cargo install` gives it and none of its neighbours'.
 build-each = $(foreach package,$(2),$(CARGO) build --locked --profile $(1) --package $(package) &&) true

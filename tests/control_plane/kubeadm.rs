@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 use sluice_testbed::{
-    Certificate, Client, Cluster, Credential, Endpoint, Gateway, Kubeadm, Kubectl, OidcIssuer, User, becomes,
+    Certificate, Client, Cluster, Credential, Endpoint, Gateway, Kubeadm, Kubectl, OidcIssuer, Tools, User, becomes,
     drop_newer_labels, eventually,
 };
 
@@ -108,7 +108,6 @@ async fn a_node_joins_by_bootstrap_token_and_its_certificate_opens_only_what_is_
     for (name, allowed) in [("worker", true), ("other", false)] {
         let requests = [
             node.get(&format!("{DEFAULT}/secrets/{name}")),
-            node.get(&format!("{DEFAULT}/pods?fieldSelector=spec.nodeName%3D{name}")),
             node.post("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases")
                 .json(&json!({"metadata": {"name": name}})),
             node.merge_patch(&format!("/api/v1/nodes/{name}/status"), &json!({"status": {"capacity": {"pods": "10"}}})),
@@ -117,6 +116,12 @@ async fn a_node_joins_by_bootstrap_token_and_its_certificate_opens_only_what_is_
             let reply = request.send().await?;
             assert!(if allowed { reply.status < 300 } else { reply.status == 403 }, "{name}: {reply:?}");
         }
+    }
+    // Before 1.32, the server lets a node list any Pod.
+    for (name, expected) in [("worker", 200), ("other", if Tools::kubernetes_minor()? < 32 { 200 } else { 403 })] {
+        let pods = format!("{DEFAULT}/pods?fieldSelector=spec.nodeName%3D{name}");
+        let direct = status(&cluster.endpoint.client(&certificate), &pods).await?;
+        assert_eq!([direct, status(&node, &pods).await?], [expected; 2], "{name}");
     }
     let heartbeat = node.get("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/worker").send().await?;
     assert_eq!(heartbeat.header("x-sluice-priority-level"), Some("node-high"));

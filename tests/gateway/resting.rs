@@ -17,23 +17,29 @@ const STALLED: &str = "sluice_stalled_clients_total";
 const BYTES: usize = 32 << 20;
 const TIMEOUT: &str = "--request-timeout=5s";
 const REST_SECONDS: u64 = 25;
+const WEBSOCKETS: &str = "KUBECTL_REMOTE_COMMAND_WEBSOCKETS";
 
-#[tokio::test]
-async fn logs_and_execs_arrive_whole_after_five_times_the_request_timeout() -> Result<()> {
+#[derive(Clone, Copy)]
+enum Command {
+    Exec,
+    Logs,
+}
+
+/// Each row is a command, a variable for kubectl and its value. Its reader rests for five times the request timeout.
+async fn all_arrive_whole(rows: &[(Command, &str, &str)]) -> Result<()> {
     let cluster = cluster().await?;
     let gateway = Mode::FrontProxy.launch_on(cluster).await?.args([TIMEOUT]).start().await?;
     let namespace = cluster.namespace("resting").await?;
     cluster.pod(&namespace, "echo").await?;
 
-    let exec = format!("head -c {BYTES} /dev/zero | kubectl -n {namespace} exec -i echo -- cat");
-    let logs = format!("kubectl -n {namespace} logs echo --limit-bytes={BYTES}");
-    let rows = [
-        (&exec, "KUBECTL_REMOTE_COMMAND_WEBSOCKETS", "true", "hello\n".len() + BYTES),
-        (&exec, "KUBECTL_REMOTE_COMMAND_WEBSOCKETS", "false", "hello\n".len() + BYTES),
-        (&logs, "DISABLE_HTTP2", "", BYTES),
-        (&logs, "DISABLE_HTTP2", "true", BYTES),
-    ];
-    let run = async |(command, variable, value, expected): (&String, &str, &str, usize)| {
+    let run = async |&(command, variable, value): &(Command, &str, &str)| {
+        let (command, expected) = match command {
+            Command::Logs => (format!("kubectl -n {namespace} logs echo --limit-bytes={BYTES}"), BYTES),
+            Command::Exec => {
+                let exec = format!("head -c {BYTES} /dev/zero | kubectl -n {namespace} exec -i echo -- cat");
+                (exec, "hello\n".len() + BYTES)
+            }
+        };
         let kubectl = Kubectl::new(&gateway.endpoint, &cluster.admin)?.env(variable, value);
         // The rest begins with the first byte.
         let mut shell = kubectl.script(&format!("{command} | (dd bs=1 count=1; sleep {REST_SECONDS}; cat) | wc -c"))?;
@@ -42,7 +48,22 @@ async fn logs_and_execs_arrive_whole_after_five_times_the_request_timeout() -> R
         ensure!(exit.stdout.trim() == expected.to_string(), "{command} with {variable}={value}: {exit:?}");
         Ok(())
     };
-    join_all(rows.map(run)).await.into_iter().collect()
+    join_all(rows.iter().map(run)).await.into_iter().collect()
+}
+
+#[tokio::test]
+async fn logs_and_execs_arrive_whole_after_five_times_the_request_timeout() -> Result<()> {
+    all_arrive_whole(&[
+        (Command::Exec, WEBSOCKETS, "false"),
+        (Command::Logs, "DISABLE_HTTP2", ""),
+        (Command::Logs, "DISABLE_HTTP2", "true"),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn an_exec_over_websocket_arrives_whole_after_a_rest() -> Result<()> {
+    all_arrive_whole(&[(Command::Exec, WEBSOCKETS, "true")]).await
 }
 
 #[tokio::test]
