@@ -90,8 +90,10 @@ impl Pass<'_> {
         if self.status.cluster.is_none() && !self.recall_placement() {
             return Ok(Requeue::Wait.into());
         }
-        if let Some(why) = self.reason_to_leave() {
-            self.leave(why).await?;
+        if let Some(why) = self.reason_to_leave()
+            && let Err(outcome) = self.leave(why).await
+        {
+            return Ok(outcome);
         }
         if self.workload.is_deleting() {
             self.state.workloads().remove_finalizer(&self.workload).await?;
@@ -110,14 +112,15 @@ impl Pass<'_> {
     }
 
     /// Removes all that it has in its cluster, and then its placement.
-    async fn leave(&mut self, why: &str) -> Result<(), ReconcileError> {
+    async fn leave(&mut self, why: &str) -> Result<(), Outcome> {
         let key = self.status.cluster.clone().unwrap_or_default();
         if let Some(access) = cluster_to_leave(self.state, &key)
             && let Err(error) = self.visit(&key, access, async |pass, owner| pass.remove_all(&key, owner).await).await
         {
-            let ReconcileError::Failed { message, .. } = &error else { return Err(error) };
+            let ReconcileError::Failed { message, .. } = &error else { return Err(error.into()) };
             if self.may_wait() {
-                return Err(error);
+                // A backoff that earlier failures have grown would outlast the wait.
+                return Err(Outcome { error: Some(error), requeue: Requeue::Wait });
             }
             self.announce(EventType::Warning, "Abandoned", &format!("its objects are left on {key}: {message}")).await;
         }

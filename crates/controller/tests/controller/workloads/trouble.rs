@@ -1,8 +1,11 @@
 //! Bad Workloads and bad clusters.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 use sluice_testbed::{Link, Upstream};
+use tokio::time::timeout;
 
 use super::{Far, Tenant, assert_says, config_map, core, far_cluster, selecting};
 use crate::support::kinds::{GKE, KUBERNETES, SECRET, WORKLOAD};
@@ -116,8 +119,18 @@ async fn a_cluster_that_hangs_stalls_no_other_and_its_workloads_can_be_deleted()
     let events = list(&tenant.admin, &core(&tenant.name, "events")).await?;
     assert!(events.iter().any(|event| event["reason"] == "Abandoned"));
 
+    // Each edit fails, until its backoff is about a minute. That must not keep it from leaving.
+    for round in 0..8 {
+        orphan.patch(json!({"spec": {"manifests": [config_map("orphan", json!({"a": round.to_string()}))]}})).await?;
+        orphan
+            .until("a failed pass", |it| {
+                let synced = condition(it, "Synced");
+                synced["status"] == "False" && synced["observedGeneration"] == it["metadata"]["generation"]
+            })
+            .await?;
+    }
     tenant.object(KUBERNETES, "flaky").delete().await?;
-    orphan.refused("Unschedulable").await?;
+    timeout(Duration::from_secs(40), orphan.refused("Unschedulable")).await??;
     orphan.delete().await?;
     orphan.gone().await
 }
