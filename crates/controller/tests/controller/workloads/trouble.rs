@@ -122,12 +122,7 @@ async fn a_cluster_that_hangs_stalls_no_other_and_its_workloads_can_be_deleted()
     // Each edit fails, until its backoff is about a minute. That must not keep it from leaving.
     for round in 0..8 {
         orphan.patch(json!({"spec": {"manifests": [config_map("orphan", json!({"a": round.to_string()}))]}})).await?;
-        orphan
-            .until("a failed pass", |it| {
-                let synced = condition(it, "Synced");
-                synced["status"] == "False" && synced["observedGeneration"] == it["metadata"]["generation"]
-            })
-            .await?;
+        orphan.refused("ClusterUnreachable").await?;
     }
     tenant.object(KUBERNETES, "flaky").delete().await?;
     timeout(Duration::from_secs(40), orphan.refused("Unschedulable")).await??;
